@@ -1,0 +1,1 @@
+"""Whatever users hold, as checked blocks of float64 rows."""

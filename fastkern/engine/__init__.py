@@ -1,0 +1,1 @@
+"""Compiled tile loops and the scheduler that runs them. Nothing here checks its input."""

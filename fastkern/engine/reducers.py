@@ -1,0 +1,131 @@
+"""What becomes of a finished tile: `height` rows of `stride` values, the first `width` of them real.
+
+Row j of a tile holds min(width, j + lead) pairs that count. `lead` is small only on the diagonal
+of a symmetric pass, where it leaves out each row's pair with itself and the mirrored pairs.
+"""
+
+from typing import Any
+
+from numba import types
+
+from fastkern.engine import simd
+from fastkern.engine.compiler import helper, inlined
+from fastkern.engine.simd import I64, LANES, WIDTH, Pointer, Vector, advance, any_between, bits_of, fma, keep_first, load, primitive, splat, store, total
+
+# A distance's bin is its bit pattern shifted by this much: the exponent and 8 bits of mantissa.
+BIN_SHIFT = 44
+
+
+@helper
+def add_moments(tile: Any, stride: int, height: int, width: int, lead: int, moments: Any) -> None:
+    """Merge the tile into moments = (count, mean, sum of squared deviations)."""
+    count, sums, squares = 0, splat(0.0), splat(0.0)
+    for j in range(height):
+        valid = min(width, j + lead)
+        count += valid
+        for i in range(0, valid, WIDTH):
+            sums = sums + keep_first(load(tile, j * stride + i), valid - i)
+    if count == 0:
+        return
+    mean = total(sums) / count
+    for j in range(height):
+        valid = min(width, j + lead)
+        for i in range(0, valid, WIDTH):
+            deviation = keep_first(load(tile, j * stride + i) - mean, valid - i)
+            squares = fma(deviation, deviation, squares)
+    gap, share = mean - moments[1], count / (moments[0] + count)
+    moments[2] += total(squares) + gap * gap * moments[0] * share
+    moments[1] += gap * share
+    moments[0] += count
+
+
+@primitive(Vector, Vector, types.int64)
+def _bin_address(builder: Any, distances: Any, lowest: Any) -> Any:
+    """Each distance's offset in the table, as integer bits. Zeros fall below `lowest`, into row 0."""
+    rows = builder.lshr(simd.as_integers(builder, distances), simd.integers(BIN_SHIFT))
+    rows = builder.sub(rows, simd.broadcast(builder, lowest))
+    rows = builder.select(builder.icmp_signed(">", rows, simd.integers(0)), rows, simd.integers(0))
+    return simd.as_floats(builder, builder.shl(rows, simd.integers(2)))
+
+
+@primitive(Vector, Vector)
+def _position_in_bin(builder: Any, distances: Any) -> Any:
+    """1 + 2⁻⁸·t, where t in [0, 1) is how far across its bin each distance lies."""
+    rest = builder.and_(simd.as_integers(builder, distances), simd.integers(2**BIN_SHIFT - 1))
+    return simd.as_floats(builder, builder.or_(rest, simd.integers(1023 << 52)))
+
+
+@primitive(types.void, Pointer, Pointer, Vector, Vector, Vector, Vector)
+def _scatter(builder: Any, table: Any, addresses: Any, *powers: Any) -> None:
+    """For each lane, add its four powers to its row of the table as one vector."""
+    for start in range(0, WIDTH, LANES):
+        for parity in (0, 1):
+            # Transposed in the two steps that vector units do cheaply: pairs, then pairs of pairs.
+            lanes = range(start + parity, start + LANES, 2)
+            pairs = [index for lane in lanes for index in (lane, lane + WIDTH)]
+            low, high = _fixed_shuffle(builder, *powers[:2], lanes=pairs), _fixed_shuffle(builder, *powers[2:], lanes=pairs)
+            fours = [2 * k + step for k in range(len(lanes)) for step in (0, 1, LANES, LANES + 1)]
+            updates = _fixed_shuffle(builder, low, high, lanes=fours)
+            for k, lane in enumerate(lanes):
+                address = builder.bitcast(builder.load(builder.gep(addresses, [I64(lane)])), I64)
+                update = simd.shuffle(builder, updates, updates, list(range(4 * k, 4 * k + 4)))
+                simd.write(builder, table, address, builder.fadd(simd.read(builder, table, address, 4), update))
+
+
+def _fixed_shuffle(builder: Any, *vectors: Any, lanes: list[int]) -> Any:
+    """A shuffle that LLVM may not merge with the next one, which would double their number."""
+    return simd.call_llvm(builder, "arithmetic.fence", simd.shuffle(builder, vectors[0], vectors[1], lanes))
+
+
+@helper
+def add_to_histogram(tile: Any, stride: int, height: int, width: int, lead: int, x_counts: Any, y_counts: Any, table: Any, lowest: int, addresses: Any) -> None:
+    """Add w·(1, δ, δ², δ³) to each distance's bin: w counts repeats, 2⁸·δ is the offset from mid-bin."""
+    repeats = splat(0.0)
+    for i in range(0, stride, WIDTH):
+        repeats = repeats + load(x_counts, i)
+    unrepeated = total(repeats) == width
+    for j in range(height):
+        valid = min(width, j + lead)
+        row = advance(tile, j * stride)
+        for i in range(0, valid, WIDTH):
+            store(addresses, i, _bin_address(load(row, i), lowest))
+        plain = valid - valid % WIDTH if unrepeated and y_counts[j] == 1 else 0
+        for i in range(0, plain, WIDTH):
+            _add_powers(table, advance(addresses, i), load(row, i), splat(1.0))
+        for i in range(plain, valid, WIDTH):
+            weight = keep_first(load(x_counts, i) * y_counts[j], valid - i)
+            _add_powers(table, advance(addresses, i), load(row, i), weight)
+
+
+@inlined
+def _add_powers(table: Any, addresses: Any, distances: Any, weight: Any) -> None:
+    offset = _position_in_bin(distances) - (1.0 + 2.0**-9)
+    first = weight * offset
+    second = first * offset
+    _scatter(table, addresses, weight, first, second, second * offset)
+
+
+@helper
+def tally_range(tile: Any, stride: int, height: int, width: int, lead: int, x_counts: Any, y_counts: Any, table: Any, low: float, high: float, shift: int) -> None:
+    """Keep (count, least, greatest) of the distances in [low, high), in bins of 2^shift bit patterns."""
+    for j in range(height):
+        valid = min(width, j + lead)
+        for start in range(0, valid, WIDTH):
+            if any_between(load(tile, j * stride + start), low, high):
+                for i in range(start, min(start + WIDTH, valid)):
+                    distance = tile[j * stride + i]
+                    if low <= distance < high:
+                        row = 3 * ((bits_of(distance) - bits_of(low)) >> shift)
+                        table[row] += x_counts[i] * y_counts[j]
+                        table[row + 1] = min(table[row + 1], distance)
+                        table[row + 2] = max(table[row + 2], distance)
+
+
+@helper
+def add_row_products(tile: Any, stride: int, height: int, vector: Any, out: Any, out_row: int) -> None:
+    """out[j] += tile[j] · vector, where the vector is zero beyond the tile's real width."""
+    for j in range(height):
+        sums = splat(0.0)
+        for i in range(0, stride, WIDTH):
+            sums = fma(load(tile, j * stride + i), load(vector, i), sums)
+        out[j * out_row] += total(sums)

@@ -1,0 +1,107 @@
+"""Runs blocks of work on a thread pool, in a fixed order, with progress and prompt interrupts.
+
+Numba's own `parallel=True` is not used: depending on its threading layer, it aborts when two
+Python threads call it, or hangs after a fork.
+"""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from functools import cache
+from threading import Event, Thread
+from typing import Any, Protocol, TypeVar
+
+from fastkern import memory, settings
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+_Item = TypeVar("_Item", covariant=True)
+
+
+class Tasks(Protocol[_Item]):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[_Item]: ...
+
+
+_abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="fastkern")
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+
+
+def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
+    """Iterate with a bar, if bars are on. Without a total it only counts."""
+    if not settings.current.get().progress:
+        return steps
+    from tqdm.auto import tqdm
+
+    bar: Iterable[Task] = tqdm(iter(steps), desc=label, total=total, leave=False)
+    return bar
+
+
+def run(work: Callable[[Task], Result], tasks: Tasks[Task], label: str, footprint: int = 1) -> Iterable[Result]:
+    """Yield work(task) for each task, in order. Passes that a task starts run on its own thread.
+
+    `footprint` is how many float64 values a task holds; it limits how many are under way at once.
+    """
+    if len(tasks) == 1:
+        _stop_if_abandoned()
+        return [work(task) for task in tasks]
+    return progress(_results(work, tasks, footprint), label, len(tasks))
+
+
+def _stop_if_abandoned() -> None:
+    if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
+        raise CancelledError
+
+
+def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int) -> Iterator[Result]:
+    threads = settings.thread_count()
+    ahead = min(3 * threads, memory.budget() // (3 * footprint))
+    if threads == 1 or ahead < 2:
+        for task in tasks:
+            _stop_if_abandoned()
+            yield work(task)
+        return
+
+    abandoned, context = Event(), copy_context()
+    context.run(_abandoned.set, abandoned)
+    context.run(settings.current.set, settings.current.get()._replace(threads=1, progress=False))
+    pool = _pool(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(context.copy().run, work, task))
+            if len(pending) == ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        abandoned.set()
+        for future in pending:
+            future.cancel()
+
+
+def interruptible(routine: Callable[..., Result], matrix: Any, *arguments: Any) -> Result:
+    """Call LAPACK on a large matrix from another thread, so that Ctrl-C need not wait for it."""
+    if len(matrix) < 1000:
+        return routine(matrix, *arguments)
+    outcome: Future[Result] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(routine(matrix, *arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    Thread(target=call).start()
+    return outcome.result()

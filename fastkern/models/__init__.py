@@ -1,0 +1,1 @@
+"""Bandwidths, landmarks and the Nyström feature map: what kernel PCA and regression share."""

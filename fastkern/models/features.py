@@ -1,0 +1,109 @@
+"""The Nyström feature map φ(x) = k(x, Z)·Q·d^−½, where k(Z, Z) = Q·diag(d)·Qᵀ, and its Gram matrix."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastkern import evaluation
+from fastkern.data.table import Table
+from fastkern.engine.passes import add_row_products, matmul
+from fastkern.kernels import KernelLike
+from fastkern.memory import Array
+from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
+
+_FLOOR = math.sqrt(np.finfo(float).eps)
+_NEGATIVE = 1e-6  # of the largest eigenvalue; leaves room for a user's kernel in float32
+_AMPLIFICATION = 1e4  # of rounding in the Gram matrix, which is allowed in return for speed
+_GRAM_ROWS = 512
+
+
+def is_indefinite(eigenvalues: Array) -> bool:
+    return bool(eigenvalues.min() < -_NEGATIVE * eigenvalues.max())
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    kernel: KernelLike
+    landmarks: Array
+    values: Array  # d, descending and positive
+    basis: Array  # Q·d^−½
+    most_negative: float  # the lowest eigenvalue of an indefinite k(Z, Z), else 0
+
+    @classmethod
+    def build(cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False) -> "FeatureMap":
+        """Eigenvalues at rounding level are dropped; with `floor`, all under √ε·d₁ are raised to that."""
+        values, vectors = all_eigenpairs(evaluation.block(kernel, landmarks))
+        most_negative = float(values[-1]) if is_indefinite(values) else 0.0
+        if floor:
+            values = np.maximum(values, _FLOOR * values[0])
+        kept = values > max(ROUNDING * values[0], 0.0)
+        return cls(kernel, landmarks, values[kept], vectors[:, : kept.sum()] / np.sqrt(values[kept]), most_negative)
+
+    @property
+    def rank(self) -> int:
+        return len(self.values)
+
+    def leading(self, rank: int) -> "FeatureMap":
+        return replace(self, values=self.values[:rank], basis=np.ascontiguousarray(self.basis[:, :rank]))
+
+    def __call__(self, rows: Array) -> Array:
+        return expand(self.kernel, rows, self.landmarks, self.basis)
+
+    def uncovered(self, rows: Array) -> Array:
+        """k(x, x) − ‖φ(x)‖²: what the landmarks miss of each row."""
+        features = self(rows)
+        return np.maximum(evaluation.diagonal(self.kernel, rows) - np.einsum("ij,ij->i", features, features), 0.0)
+
+    def gram(self, table: Table, columns: Callable[..., tuple[Array, Array | None]], count: int, *aligned: Any) -> Array:
+        """AᵀWA for A = [Φ, E], where columns(block, *aligned rows) gives E's `count` columns and weights.
+
+        Summing k(X, Z)ᵀk(X, Z) and whitening afterwards costs a third of forming Φ, but multiplies
+        rounding by d₁/dₘ. So the few large directions, which cause that rounding, are taken out of
+        each block first and carried as features.
+        """
+        m, d = len(self.landmarks), self.values
+        head = int(np.sum(d / d[0] > np.sqrt(_AMPLIFICATION * d[-1] / d[0]))) if self.rank else 0
+        tail = m if 2 * m * self.rank + self.rank**2 > 4 * m * head + (m + head) ** 2 else 0
+        head = head if tail else self.rank
+        size = tail + head + count
+        kernel, landmarks, to_head = self.kernel, self.landmarks, np.ascontiguousarray(self.basis[:, :head])
+        from_head = -to_head * d[:head]
+
+        def add_up(block: Array, *others: Any) -> Array:
+            total, (extras, weights) = np.zeros((size, size)), columns(block, *others)
+            step = _GRAM_ROWS * max(1, 256 // size)
+            buffer = np.empty((size, min(step, len(block)) + 8))  # the padding keeps rows in different cache sets
+            for start in range(0, len(block), step):
+                rows = slice(start, start + step)
+                stack = buffer[:, : len(block[rows])]
+                if tail:
+                    evaluation.block(kernel, landmarks, block[rows], stack[:tail])
+                    stack[tail : tail + head] = matmul(to_head.T, stack[:tail])
+                    add_row_products(stack[:tail], from_head, stack[tail : tail + head].T)
+                else:
+                    stack[:head] = expand(kernel, block[rows], landmarks, to_head).T
+                stack[tail + head :] = extras[rows].T
+                if weights is not None:
+                    stack *= np.sqrt(weights[rows])
+                add_row_products(total, stack, None)
+            return total
+
+        total = np.tril(table.reduce(add_up, _add_in_place, *aligned, extra=count, fixed=size * (size + _GRAM_ROWS)))
+        total += np.tril(total, -1).T
+        for _ in range(2 if tail else 0):  # whiten the rows, then the columns
+            total = np.vstack([total[tail : tail + head], matmul(self.basis[:, head:].T, total[:tail]), total[tail + head :]]).T
+        return np.ascontiguousarray(total)
+
+
+def _add_in_place(total: Array, part: Array) -> Array:
+    return np.add(total, part, out=total if total.flags.writeable else None)
+
+
+def expand(kernel: KernelLike, rows: Array, landmarks: Array, coefficients: Array) -> Array:
+    """k(rows, landmarks) @ coefficients, by whichever of two routes is faster for that width."""
+    if coefficients.shape[1] <= 256:
+        return evaluation.product(kernel, rows, landmarks, coefficients)
+    return matmul(evaluation.block(kernel, rows, landmarks), coefficients)

@@ -1,0 +1,1 @@
+"""Kernel principal components: Nyström and exact fits, and the projector that both return."""

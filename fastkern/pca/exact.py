@@ -1,0 +1,106 @@
+"""Exact kernel PCA, in memory linear in the number of rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastkern import arguments, evaluation, memory
+from fastkern.data.table import Table
+from fastkern.errors import warn
+from fastkern.kernels import Gaussian, KernelLike, check_kernel
+from fastkern.memory import Array
+from fastkern.models import rules
+from fastkern.models.features import FeatureMap, expand
+from fastkern.models.landmarks import choose, is_definite, most_landmarks
+from fastkern.models.sampling import stream
+from fastkern.pca.axes import Axes
+from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
+from fastkern.pca.projector import BiProjector
+from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, all_eigenpairs, block_size, leading
+
+_TOLERANCE = 1e-8
+_SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
+
+
+def kernel_pca(X: Any, ncomp: int | float = 2, *, kernel: KernelLike = Gaussian(), center: bool = True, preprocess: str = "none", categorical: Any = None, seed: int = 0) -> BiProjector:
+    """The exact leading eigenpairs of the n × n kernel matrix, which is not stored unless it is small.
+
+    It takes a few passes of O(n²·(d + ncomp)) time, and O(n·ncomp) memory. The arguments are those
+    of `nystrom_approx`; `seed` affects only the starting point. Raises ConvergenceError if it stalls.
+
+    >>> kernel_pca([[0.0], [1.0], [2.0]], 1, kernel=Linear()).eigenvalues.round(6).tolist()
+    [2.0]
+    """
+    ncomp, kernel, seed = check_ncomp(ncomp), check_kernel(kernel), arguments.seed(seed)
+    training = Training.read(X, kernel, center, preprocess, categorical)
+    _capacity(len(training.table), ncomp if isinstance(ncomp, int) else 1)
+    rows = training.table.dense()
+    table = Table(rows.copy(), "X", rows.shape[1], checked=True)
+    training = Training(table, training.preprocessor, training.center, training.origin)
+    kernel = rules.resolve(table, kernel, None, seed)
+    definite = is_definite(kernel, table, seed)
+    if not definite:
+        refuse_share(ncomp)
+        warn("The kernel is indefinite: its negative eigenvalues are left out, and there are no variance ratios.")
+    return training.projector(_spectrum(table, kernel, ncomp, center, definite, seed), "exact")
+
+
+def _capacity(n: int, count: int) -> int | None:
+    """How many basis vectors the iteration may keep, or None if the direct method is the better one."""
+    block = block_size(count)
+    if n <= 16 * block and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
+        memory.require(EIGH_COPIES * n * n, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
+        return None
+    memory.require(n * block * (4 + _SPARE_BLOCKS) / 0.8, f"Finding {count:,} exact components of {n:,} rows", "Use nystrom_approx or fewer components")
+    return min(8 * block, int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
+
+
+def _spectrum(table: Table, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int) -> Spectrum:
+    rows, n = table.dense(), len(table)
+    multiply = evaluation.operator(kernel, rows)
+    means = multiply(np.full((n, 1), 1 / n))[:, 0] if center else np.zeros(n)
+    scale = float(np.abs(means).sum())
+    trace = float(evaluation.diagonal(kernel, rows).sum() - means.sum()) if definite else None
+
+    def centred(V: Array) -> Array:
+        return np.asarray(V - np.einsum("ij->j", V) / n) if center else V
+
+    count = min(n, ncomp if isinstance(ncomp, int) else 12)
+    while True:
+        if (capacity := _capacity(n, count)) is None:
+            matrix = evaluation.block(kernel, rows)
+            matrix -= means[:, None] + (means - means.mean())
+            values, vectors = all_eigenpairs(matrix)
+            images, count = None, n
+        else:
+            start = _start(table, kernel, block_size(count), centred, definite, seed)
+            values, vectors, images = leading(lambda V: centred(multiply(centred(V))), start, count, max(capacity, 2 * start.shape[1]), _TOLERANCE, scale)
+        exhausted = count == n or values[-1] <= ROUNDING * max(scale, values[0])
+        if isinstance(ncomp, int) or trace is None or values.sum() >= ncomp * trace or exhausted:
+            break
+        # No later eigenvalue is larger than the last, so at least this many more are needed.
+        count = min(n, max(2 * count, count + int((ncomp * trace - values.sum()) / values[-1])))
+
+    kept = components_to_keep(ncomp, values, scale, trace)
+    sdev = np.sqrt(values[:kept])
+    weights = centred(vectors[:, :kept]) / sdev
+    axes = Axes(kernel, rows, weights, np.einsum("i,ij->j", means, weights), np.full(n, center / n))
+    return Spectrum(axes, values[:kept], trace, 0.0 if definite else None, None if images is None else images[:, :kept] / sdev)
+
+
+def _start(table: Table, kernel: KernelLike, block: int, centred: Callable[[Array], Array], definite: bool, seed: int) -> Array:
+    """Nyström components, with enough noise that no true direction is missing from them."""
+    n = len(table)
+    start = stream(seed, "start").standard_normal((n, block))
+    count = min(n // 24, 400 + 2 * block, most_landmarks(table.width))
+    if definite and count >= 2 * block:
+        features = FeatureMap.build(kernel, choose(table, kernel, count, "pivoted", seed))
+        gram = features.gram(table, lambda rows: (np.empty((len(rows), 0)), None), 0)
+        if features.rank:
+            values, vectors = all_eigenpairs(gram)
+            known = int(np.sum(values[:block] > 1e-12 * values[0]))
+            weights = evaluation.matmul(features.basis, vectors[:, :known] / np.sqrt(values[:known]))
+            start[:, :known] *= 1e-6 / np.sqrt(n)
+            start[:, :known] += expand(kernel, table.dense(), features.landmarks, weights)
+    return centred(start)

@@ -1,0 +1,1 @@
+"""Numerical methods that take functions, and know nothing of kernels."""
