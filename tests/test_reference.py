@@ -9,6 +9,7 @@ from cases import assert_close
 from numpy.testing import assert_allclose
 
 import fastkern as fk
+from fastkern.regression.landmark_smoother import LandmarkSmoother
 
 
 @pytest.mark.parametrize("name", cases.names("bw"))
@@ -57,3 +58,59 @@ def test_nystrom(name):
         assert_allclose(shorter.sdev, right["truncated_sdev"], rtol=1e-7)
         assert_close(shorter.scores, right["truncated_scores"], 1e-7)
         assert_close(shorter.project(case.new), right["truncated_project"], 1e-7)
+
+
+def fit_case(case, **overrides):
+    args, right = case.args, case.right
+    kernels = {"linear": fk.Linear(), "poly3": fk.Polynomial(3), "gaussian": fk.Gaussian(right["sigma"])}
+    settings = {"kernel": kernels[args.get("whichkernel", "gaussian")], "penalty": case.from_r["lambda"]}
+    settings |= {"landmarks": args.get("landmarks"), "categorical": args.get("cat_columns")}
+    return fk.krls(case.X, case.y, **settings | overrides)
+
+
+def check_fit(case, fit, loose):
+    """`loose` is the tolerance for whatever rests on leverages or traces."""
+    right, n = case.right, len(case.y)
+    noise_repair = n / right["resid_df"]
+    assert_close(fit.fitted, right["fitted"], 1e-6)
+    assert_close(fit.dual_coefficients, np.array(right["coeffs"]) * case.y.std(), 1e-6)
+    assert_close(fit.predict(case.new), right["pred_fit"], 1e-6)
+    assert_allclose(fit.r2, right["R2"], rtol=1e-6)
+    assert_allclose(fit.loo_mse, right["loo_mse"], rtol=loose)
+    assert_allclose(fit.effective_df, right["eff_df"], rtol=loose)
+    assert_allclose(fit.predict_se(case.new, "sampling") ** 2, np.square(right["pred_se"]) * noise_repair, rtol=loose)
+    if "derivatives" in right:
+        columns = [right["terms"].index(term.replace("[", "").replace("]", "")) for term in fit.terms]
+        assert len(columns) == len(right["terms"]) - len(case.args.get("cat_columns", []))
+        assert_close(np.column_stack(list(fit.marginal_effects().values())), np.array(right["derivatives"])[:, columns], 1e-6)
+        effects = fit.average_effects(debias=False, se="classical")
+        assert_allclose(effects.estimate, np.array(right["avgderivatives"])[columns], rtol=1e-6)
+        assert_allclose(effects.std_error**2, np.array(right["var_avgderivatives"])[columns] * noise_repair, rtol=loose)
+
+
+@pytest.mark.parametrize("name", cases.names("krls"))
+def test_regression(name):
+    case = cases.load(name)
+    check_fit(case, fit_case(case), 1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in cases.names("krls") if "nystrom" not in name])
+def test_regression_by_conjugate_gradients(name):
+    case = cases.load(name)
+    with fk.options(memory=16 * len(case.X.drop_duplicates()) ** 2):
+        fit = fit_case(case)
+    assert isinstance(fit._smoother.system(fit.penalty).factor, LandmarkSmoother)
+    check_fit(case, fit, 0.02)
+
+
+@pytest.mark.parametrize("name", [name for name in cases.names("krls") if "lambda_correct" in cases.load(name).from_r])
+def test_regression_finds_the_best_penalty(name):
+    case = cases.load(name)
+    fit = fit_case(case, penalty=case.args.get("lambda_method", "loo"))
+    assert_allclose(fit.penalty, case.right["lambda"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["krls_swiss_default", "krls_mtcars_binary", "krls_iris_cat", "krls_faithful_gcv"])
+def test_regression_finds_the_bandwidth(name):
+    case = cases.load(name)
+    assert_allclose(fit_case(case, kernel=fk.Gaussian()).kernel.bandwidth, case.right["sigma"], atol=2e-4)

@@ -24,6 +24,9 @@ class Columns:
     def __init__(self, vectors: Sequence[Any]) -> None:
         self.vectors, self.shape = vectors, (len(vectors[0]) if vectors else 0, len(vectors))
 
+    def copy(self) -> "Columns":
+        return Columns([vector.copy() for vector in self.vectors])
+
     def __getitem__(self, rows: Any) -> Any:
         return np.array([vector[rows] for vector in self.vectors], dtype=np.float64).T
 

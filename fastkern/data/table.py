@@ -44,7 +44,7 @@ class Table:
 
     @property
     def in_memory(self) -> bool:
-        return type(self.source) in (np.ndarray, Columns)
+        return isinstance(self.source, np.ndarray | Columns) and not isinstance(self.source, np.memmap)
 
     def describe(self, column: int) -> str:
         return f"column {column if self.columns is None else repr(self.columns[column])}"
@@ -93,6 +93,10 @@ class Table:
         """The same rows with one more encoding step."""
         earlier = self.encode
         return replace(self, encode=encode if earlier is None else lambda block: encode(earlier(block)), width=width)
+
+    def copied(self) -> Self:
+        """A table in memory, detached from the caller's arrays but still in their types."""
+        return replace(self, source=self.source.copy())
 
     def cached(self) -> "Table":
         """The same rows, converted once if that takes only a small part of the working memory."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,12 +13,14 @@ from fastkern.data.table import Table
 from fastkern.engine.passes import add_row_products, matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
+from fastkern.solvers.cholesky import Cholesky
 from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
 
 _FLOOR = math.sqrt(np.finfo(float).eps)
 _NEGATIVE = 1e-6  # of the largest eigenvalue; leaves room for a user's kernel in float32
 _AMPLIFICATION = 1e4  # of rounding in the Gram matrix, which is allowed in return for speed
 _GRAM_ROWS = 512
+_ALWAYS_SPECTRAL = 100
 
 
 def is_indefinite(eigenvalues: Array) -> bool:
@@ -28,19 +31,38 @@ def is_indefinite(eigenvalues: Array) -> bool:
 class FeatureMap:
     kernel: KernelLike
     landmarks: Array
-    values: Array  # d, descending and positive
-    basis: Array  # Q·d^−½
-    most_negative: float  # the lowest eigenvalue of an indefinite k(Z, Z), else 0
+    values: Array  # d, descending and positive; only its rough size if the basis is triangular
+    basis: Array  # Q·d^−½, or a rotation of that
+    most_negative: float = 0.0  # the lowest eigenvalue of an indefinite k(Z, Z)
 
     @classmethod
-    def build(cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False) -> "FeatureMap":
-        """Eigenvalues at rounding level are dropped; with `floor`, all under √ε·d₁ are raised to that."""
+    def build(cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False, spectral: bool = False) -> "FeatureMap":
+        """Eigenvalues at rounding level are dropped; with `floor`, all under √ε·d₁ are raised to that.
+
+        If none is that small, the inverse Cholesky factor gives the same features up to a rotation,
+        five times faster. `spectral` insists on the eigenvectors.
+        """
+        small = _FLOOR if floor else ROUNDING
+        if not spectral and len(landmarks) > _ALWAYS_SPECTRAL:
+            with suppress(np.linalg.LinAlgError):
+                return cls._triangular(kernel, landmarks, small)
         values, vectors = all_eigenpairs(evaluation.block(kernel, landmarks))
         most_negative = float(values[-1]) if is_indefinite(values) else 0.0
         if floor:
-            values = np.maximum(values, _FLOOR * values[0])
+            values = np.maximum(values, small * values[0])
         kept = values > max(ROUNDING * values[0], 0.0)
         return cls(kernel, landmarks, values[kept], vectors[:, : kept.sum()] / np.sqrt(values[kept]), most_negative)
+
+    @classmethod
+    def _triangular(cls, kernel: KernelLike, landmarks: Array, small: float) -> "FeatureMap":
+        matrix = evaluation.block(kernel, landmarks)
+        largest = np.abs(matrix).sum(axis=1).max()  # at least d₁
+        basis = Cholesky(matrix).inverse().T
+        least = 1 / np.einsum("ij,ij->", basis, basis)  # at most dₘ
+        if not least > small * largest:
+            raise np.linalg.LinAlgError("some eigenvalue may be small")
+        sizes = np.maximum.accumulate(np.einsum("ij,ij->j", matrix, matrix)[::-1])[::-1]
+        return cls(kernel, landmarks, np.append(sizes[:-1], least), basis)
 
     @property
     def rank(self) -> int:
@@ -70,7 +92,7 @@ class FeatureMap:
         head = head if tail else self.rank
         size = tail + head + count
         kernel, landmarks, to_head = self.kernel, self.landmarks, np.ascontiguousarray(self.basis[:, :head])
-        from_head = -to_head * d[:head]
+        from_head = -expand(kernel, landmarks, landmarks, to_head) if tail else to_head
 
         def add_up(block: Array, *others: Any) -> Array:
             total, (extras, weights) = np.zeros((size, size)), columns(block, *others)

@@ -14,7 +14,7 @@ from fastkern.kernels import Kernel, KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.models.features import FeatureMap, is_indefinite
 from fastkern.models.sampling import stream, uniform_rows
-from fastkern.solvers.cholesky import random_pivots
+from fastkern.solvers.pivoting import random_pivots
 
 SAMPLINGS = ("auto", "pivoted", "uniform", "kmeans")
 _MATRICES = 6.5  # m × m matrices that a model holds at its peak

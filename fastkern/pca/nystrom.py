@@ -82,7 +82,8 @@ def nystrom_approx(
         points = choose(table, kernel, asked, sampling, seed)
     else:
         points = table.take(asked) if asked.ndim == 1 else asked
-    return training.projector(_spectrum(table, FeatureMap.build(kernel, points), ncomp, method, rank, center, definite, seed), method)
+    features = FeatureMap.build(kernel, points, spectral=method != "orthogonal")
+    return training.projector(_spectrum(table, features, ncomp, method, rank, center, definite, seed), method)
 
 
 def _default_count(table: Table, ncomp: int) -> int:

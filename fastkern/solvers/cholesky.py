@@ -1,73 +1,50 @@
-"""Cholesky factors: randomly pivoted for choosing rows, and blocked for solving."""
-
-from collections.abc import Callable
+"""Blocked Cholesky in place, with the triangular solves that NumPy lacks."""
 
 import numpy as np
 
 from fastkern.engine.passes import add_row_products, matmul
-from fastkern.engine.scheduler import interruptible
-from fastkern.memory import Array, Indices
+from fastkern.memory import Array
 
-_PROPOSALS = 96
-_ROUNDING = 1e-12  # a residual this far below its diagonal entry is noise
 _PANEL = 64
 
 
-def random_pivots(entries: Callable[[Indices, Indices | slice], Array], diagonal: Array, weights: Array, rank: int, tolerance: float, rng: np.random.Generator) -> Indices:
-    """Up to `rank` pivots of a positive semi-definite matrix, given `entries(rows, columns)`.
+class Cholesky:
+    """Overwrites a positive definite matrix with its lower factor L, or raises LinAlgError.
 
-    Each is drawn in proportion to weight × what the earlier ones leave of its diagonal entry. It
-    stops once that sums to `tolerance`. Pivots are proposed in blocks and thinned by rejection,
-    which keeps the distribution of drawing them one at a time.
+    np.linalg.cholesky would hold two more copies, and could not be interrupted.
     """
-    factor = np.empty((rank, len(diagonal)))
-    residual, pivots = diagonal.copy(), np.empty(0, dtype=np.intp)
-    while (done := len(pivots)) < rank:
-        residual[residual <= _ROUNDING * diagonal] = 0.0
-        mass = np.cumsum(weights * residual)
-        if mass[-1] <= tolerance:
-            break
-        count = min(_PROPOSALS, 2 * (rank - done) + 8)
-        proposed = mass.searchsorted(rng.random(count) * mass[-1], side="right")
-        known = factor[:done, proposed].T
-        core = entries(proposed, proposed) - matmul(known, known.T)
-        bars = np.maximum(rng.random(count) * residual[proposed], _ROUNDING * diagonal[proposed])
-        residual[proposed] = np.minimum(residual[proposed], core.diagonal())
-        accepted, lower = _thin(core, bars, rank - done)
-        if accepted:
-            rows = entries(proposed[accepted], slice(None))
-            add_row_products(rows, -known[accepted], factor[:done].T)
-            factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower), rows)
-            residual -= np.einsum("ij,ij->j", rows, rows)
-            pivots = np.append(pivots, proposed[accepted])
-            residual[pivots] = 0.0
-    return pivots
 
+    def __init__(self, matrix: Array) -> None:
+        self.lower = matrix
+        self.panels = [slice(start, min(start + _PANEL, len(matrix))) for start in range(0, len(matrix), _PANEL)]
+        self.inverses = []
+        for panel in self.panels:
+            before, below = slice(panel.start), matrix[panel.stop :, panel]
+            add_row_products(matrix[panel.start :, panel], matrix[panel.start :, before], -matrix[panel, before])
+            matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel])
+            matrix[panel, panel.stop :] = 0.0
+            self.inverses.append(inverse := np.tril(np.linalg.inv(corner)))
+            # Multiplying by an inverse is fast but loses digits; one correction restores them.
+            solved = matmul(below, inverse.T)
+            add_row_products(below, solved, -corner)
+            add_row_products(solved, below, inverse)
+            below[:] = solved
 
-def _thin(core: Array, bars: Array, most: int) -> tuple[list[int], Array]:
-    """Accept, in order, each proposal whose residual still clears its bar; give their Cholesky factor."""
-    accepted: list[int] = []
-    rows, residual = np.zeros_like(core), core.diagonal().copy()
-    for j, bar in enumerate(bars.tolist()):
-        if residual[j] > bar and (k := len(accepted)) < most:
-            rows[k] = row = (core[j] - rows[:k, j] @ rows[:k]) / residual[j] ** 0.5
-            residual -= row * row
-            accepted.append(j)
-    return accepted, np.tril(rows[: len(accepted), accepted].T)
-
-
-def cholesky_solver(matrix: Array) -> Callable[[Array], Array]:
-    """B ↦ matrix⁻¹ B for a positive definite matrix. NumPy has no triangular solve of its own."""
-    lower = interruptible(np.linalg.cholesky, matrix)
-    panels = [slice(start, start + _PANEL) for start in range(0, len(lower), _PANEL)]
-    inverses = [np.linalg.inv(lower[panel, panel]) for panel in panels]
-
-    def solve(B: Array) -> Array:
-        X = B.copy()
-        for panel, inverse in zip(panels, inverses, strict=True):
-            X[panel] = inverse @ (X[panel] - lower[panel, : panel.start] @ X[: panel.start])
-        for panel, inverse in zip(panels[::-1], inverses[::-1], strict=True):
-            X[panel] = inverse.T @ (X[panel] - lower[panel.stop :, panel].T @ X[panel.stop :])
+    def solve(self, B: Array) -> Array:
+        """matrix⁻¹ B."""
+        X, lower = B.copy(), self.lower
+        for panel, inverse in zip(self.panels, self.inverses, strict=True):
+            X[panel] = matmul(inverse, X[panel] - matmul(lower[panel, : panel.start], X[: panel.start]))
+        for panel, inverse in zip(self.panels[::-1], self.inverses[::-1], strict=True):
+            X[panel] = matmul(inverse.T, X[panel])
+            X[: panel.start] -= matmul(X[panel].T, lower[panel, : panel.start]).T
         return X
 
-    return solve
+    def inverse(self) -> Array:
+        """L⁻¹."""
+        out = np.zeros_like(self.lower)
+        for panel, inverse in zip(self.panels, self.inverses, strict=True):
+            before = slice(panel.start)
+            out[panel, before] = matmul(-inverse, matmul(self.lower[panel, before], out[before, before]))
+            out[panel, panel] = inverse
+        return out

@@ -1,0 +1,85 @@
+"""Average effects with standard errors, tests and intervals."""
+
+from typing import Any
+
+import numpy as np
+
+from fastkern import arguments
+from fastkern.data.inputs import as_table, check_alignment
+from fastkern.errors import warn
+from fastkern.memory import Array, Indices
+from fastkern.regression.inference import Estimator
+from fastkern.regression.report import AverageEffects
+from fastkern.regression.response import Response
+from fastkern.regression.smoother import Smoother
+from fastkern.regression.terms import Effects, Terms
+from fastkern.solvers.student import critical_value, two_sided_tail
+
+_FEW_CLUSTERS = 30
+
+
+def can_debias(rows: int, terms: int) -> bool:
+    """Whether an unpenalised trend leaves residuals to estimate a variance from."""
+    return rows >= terms + 4
+
+
+def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tuple[Indices, Indices]:
+    """The fitted rows, and a code for the cluster of each."""
+    values = np.asarray(cluster)
+    if values.ndim != 1:
+        raise ValueError(f"cluster must be a vector with a label for each row of X, but its shape is {values.shape}")
+    check_alignment(cluster, "cluster", len(values), smoother.sample.y.shape[0], response.index)
+    if values.dtype.kind in "mM":
+        values = np.where(np.isnat(values), None, values.astype(str))
+    if values.dtype.kind not in "iu":  # long integer ids would collide as floats
+        values = as_table(values, "cluster").dense()[:, 0]
+    rows = np.flatnonzero(np.asarray(smoother.sample.weights))
+    return rows, np.unique(values[rows], return_inverse=True)[1]
+
+
+def average_effects(smoother: Smoother, penalty: float, terms: Terms, response: Response, debias: bool, se: str, cluster: Any, level: float) -> AverageEffects:
+    debias, se = arguments.flag(debias, "debias"), arguments.choice(se, "se", ("robust", "classical"))
+    if not 0 < arguments.real(level, "level") < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    sample, effects = smoother.sample, Effects(smoother.kernel, smoother.anchors, terms)
+    if debias and not can_debias(sample.size, len(effects.terms)):
+        raise ValueError(f"{sample.size} rows are too few to remove the bias from {len(effects.terms)} effects. Pass debias=False.")
+    if cluster is not None:
+        if se == "classical":
+            raise ValueError('cluster gives robust errors, so it cannot be combined with se="classical"')
+        rows, clusters = _read_clusters(cluster, smoother, response)
+        if (count := int(clusters.max()) + 1) < 2:
+            raise ValueError("cluster has only one value, and a variance needs at least two clusters")
+        if count < _FEW_CLUSTERS:
+            warn(f"There are only {count} clusters. With fewer than {_FEW_CLUSTERS}, intervals can be too narrow.")
+
+    middle, rate = terms.trend_frame()
+    trend_effects = np.zeros((1 + len(rate), len(effects.terms)))
+    for index, term in enumerate(effects.terms):
+        trend_effects[1:][term.columns, index] = (term.high - term.low) * rate[term.columns]
+
+    def trend(block: Array) -> Array:
+        return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
+
+    space = smoother.space(penalty, trend, len(effects.terms))
+    mean_effects = sample.table.reduce(effects.summed, np.add, sample.counts, fixed=len(smoother.anchors) * len(effects.terms)) / sample.size
+    # Terms may be in any units, so each is scaled to 1 before it is squared.
+    units = np.abs(mean_effects).max(axis=0)
+    units[units == 0] = 1.0
+    estimator = Estimator(space, mean_effects / units, trend_effects / units if debias else None)
+    if cluster is not None:
+        variances, df, errors = estimator.clustered_variances(clusters, rows), count - 1.0, f"errors clustered in {count:,} groups"
+    else:
+        sums = estimator.row_sums()
+        df = max(sample.size - sums.used_df, 1e-12)
+        variances = sums.robust_variances if se == "robust" else np.outer(np.abs(estimator.weight_norms), sums.rss / df)
+        df, errors = max(df, 1.0), "heteroskedasticity-robust errors" if se == "robust" else "classical errors"
+
+    estimate, error = (values * units[:, None] * response.unit for values in (estimator.estimates, np.sqrt(variances)))
+    ratios = np.divide(estimate, error, out=np.where(estimate == 0, 0.0, np.inf), where=error > 0)
+    p_values = np.array([two_sided_tail(ratio, df) for ratio in ratios.ravel().tolist()]).reshape(ratios.shape)
+    margin = critical_value(level, df) * error
+    method = f"{'Shrinkage bias removed' if debias else 'Plug-in estimates, shrunk toward zero'}; {errors}; t with {df:,.0f} degrees of freedom."
+    names, kinds = tuple(term.name for term in effects.terms), tuple(term.kind for term in effects.terms)
+    shaped = response.shaped
+    return AverageEffects(names, shaped(estimate), shaped(error), shaped(p_values), shaped(estimate - margin), shaped(estimate + margin), float(level), df, kinds, response.names, method)

@@ -1,0 +1,170 @@
+"""Ridge regression on Nyström features: the linear-time fit, and the exact fit's preconditioner."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fastkern import evaluation
+from fastkern.data.table import add_tuples
+from fastkern.engine.passes import matmul
+from fastkern.errors import ConvergenceError
+from fastkern.memory import Array, Indices
+from fastkern.models.features import FeatureMap, expand
+from fastkern.regression.sample import Sample
+from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space, least_loss, penalty_grid
+from fastkern.solvers.cholesky import Cholesky
+from fastkern.solvers.eigenpairs import all_eigenpairs
+
+LEAST_SLACK = 1e-14  # one minus a leverage is rounding below this
+NEGLIGIBLE = 1e-4  # a direction that is smoothed this much does not matter within a cluster
+
+
+def penalised_factor(matrix: Array, penalty: float) -> Cholesky:
+    """Factor matrix + penalty·I, in place."""
+    matrix.flat[:: len(matrix) + 1] += penalty
+    try:
+        return Cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise ConvergenceError(f"K + {penalty:g}·I is not positive definite in float64. Use a larger penalty, and check that the kernel is positive semi-definite.") from None
+
+
+class LandmarkSmoother(Smoother):
+    """In its `spectrum`, the features ψ = k(x, Z)·B have the diagonal Gram matrix ΨᵀWΨ = diag(e)."""
+
+    def __init__(self, sample: Sample, features: FeatureMap) -> None:
+        self.sample, self.features = sample, features
+        self.kernel, self.anchors = features.kernel, features.landmarks
+        targets = sample.y.shape[1]
+        gram = features.gram(sample.table, _with_weights, targets, sample.target, sample.mass)
+        self._gram, self._moments = gram[:-targets, :-targets], gram[:-targets, -targets:]
+        self._diagnosed: dict[float, Diagnostics] = {}
+
+    @cached_property
+    def spectrum(self) -> tuple[Array, Array, Array]:
+        """e, B and ΨᵀW·target."""
+        values, rotation = all_eigenpairs(self._gram)
+        return np.maximum(values, 0.0), matmul(self.features.basis, rotation), matmul(rotation.T, self._moments)
+
+    @property
+    def penalties(self) -> Array:
+        return penalty_grid(float(self.spectrum[0].max(initial=0.0)))
+
+    def ridge(self, penalty: float) -> Callable[[Array], Array]:
+        """A function from k(Z, X)·W·v to the coefficients of the fit to v."""
+        factor, basis = penalised_factor(self._gram.copy(), penalty), self.features.basis
+        return lambda cross: matmul(basis, factor.solve(matmul(cross.T, basis).T))
+
+    def fit(self, penalty: float) -> tuple[Array, Array]:
+        coefficients = matmul(self.features.basis, penalised_factor(self._gram.copy(), penalty).solve(self._moments))
+        predict = partial(expand, self.kernel, landmarks=self.anchors, coefficients=coefficients)
+        return coefficients, self.sample.table.map(predict, coefficients.shape[1])
+
+    def curve(self, penalties: Array, observe: Callable[[range, Array], None] | None = None) -> Diagnostics:
+        """Diagnostics at several penalties, from one pass. `observe` sees each block's ψ², locally."""
+        sample, kernel, anchors = self.sample, self.kernel, self.anchors
+        values, basis, moments = self.spectrum
+        inverses = 1 / (values[:, None] + penalties)
+        fits = (inverses[:, :, None] * moments[:, None, :]).reshape(len(values), len(penalties) * moments.shape[1])
+        errors = sample.squared_errors
+
+        def add_up(block: Array, points: range, target: Array, mass: Array) -> Array:
+            features = expand(kernel, block, anchors, basis)
+            residuals = target[:, None] - matmul(features, fits).reshape(len(block), len(penalties), -1)
+            features *= features
+            if observe is not None:
+                observe(points, features)
+            return errors(points, mass, residuals, np.maximum(1 - mass * matmul(features, inverses), LEAST_SLACK))
+
+        aligned = range(len(sample.table)), sample.target, sample.mass
+        loo, rss = sample.table.reduce(add_up, np.add, *aligned, extra=len(anchors) // 2 + 2 * fits.shape[1])
+        shrinkage = values[:, None] * inverses
+        return Diagnostics(loo, rss, shrinkage.sum(axis=0), sample.size - (shrinkage * (2 - shrinkage)).sum(axis=0))
+
+    @cached_property
+    def _on_grid(self) -> Diagnostics:
+        return self.curve(self.penalties)
+
+    def search(self, criterion: str) -> Choice:
+        return least_loss(self.penalties, self._on_grid.loss(criterion, self.sample.size))
+
+    def loo_near(self, penalty: float) -> float:
+        """The leave-one-out loss, without another pass if a search has been made."""
+        if "_on_grid" in vars(self):
+            return float(np.interp(np.log(penalty), np.log(self.penalties), self._on_grid.loo.sum(axis=1)))
+        return super().loo_near(penalty)
+
+    def diagnostics(self, penalty: float) -> Diagnostics:
+        if penalty not in self._diagnosed:
+            self._diagnosed[penalty] = Diagnostics(*(part[0] for part in self.curve(np.array([penalty]))))
+        return self._diagnosed[penalty]
+
+    def uncertainty(self, penalty: float) -> Callable[[Array], Array]:
+        kernel, anchors, (values, basis, _) = self.kernel, self.anchors, self.spectrum
+        weights = np.column_stack([values / (values + penalty), values / (values + penalty) ** 2])
+        return lambda rows: matmul(expand(kernel, rows, anchors, basis) ** 2, weights)
+
+    def factor_basis(self, penalty: float) -> Array:
+        """Coefficients whose features, times √weight, are the F in R² ≈ I − F·Fᵀ."""
+        values, basis, _ = self.spectrum
+        kept = values > NEGLIGIBLE * penalty
+        return np.asarray(basis[:, kept] * (np.sqrt(values[kept] + 2 * penalty) / (values[kept] + penalty)))
+
+    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
+        return _FeatureSpace(self, penalty, trend)
+
+
+def _with_weights(block: Array, target: Array, mass: Array) -> tuple[Array, Array | None]:
+    return target, None if (mass == 1).all() else mass[:, 0]
+
+
+class _FeatureSpace(Space):
+    """A vector is its coefficients on the columns [ψ, trend, y], so nothing has a row for each row."""
+
+    def __init__(self, smoother: LandmarkSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
+        self.sample = sample = smoother.sample
+        kernel, anchors, (values, self.basis, _) = smoother.kernel, smoother.anchors, smoother.spectrum
+
+        def add_up(block: Array, y: Array, weights: Array) -> tuple[Array, ...]:
+            columns = np.hstack([trend(block), y])
+            weighted = columns * weights
+            return evaluation.product(kernel, anchors, block, weighted), matmul(columns.T, weighted)
+
+        with_anchors, among = sample.table.reduce(add_up, add_tuples, sample.y, sample.weights, extra=3 * sample.table.width)
+        self.cross, self.among, self.values, self.rank = matmul(self.basis.T, with_anchors), among, values[:, None], len(values)
+        self.inverses = 1 / (self.values + penalty)
+        units = np.eye(self.rank + len(among), len(among), -self.rank)
+        self.trend, self.response = np.hsplit(units, [-sample.y.shape[1]])
+        roots = np.sqrt(values + 2 * penalty) / (values + penalty)
+        self._evaluate = partial(_evaluate, kernel, anchors, self.basis, trend, roots, int(np.sum(values > NEGLIGIBLE * penalty)))
+
+    def _onto_features(self, V: Array) -> Array:
+        return self.values * V[: self.rank] + matmul(self.cross, V[self.rank :])
+
+    def inner(self, A: Array, B: Array) -> Array:
+        onto_rest = matmul(self.cross.T, B[: self.rank]) + matmul(self.among, B[self.rank :])
+        return matmul(A.T, np.vstack([self._onto_features(B), onto_rest]))
+
+    def residualise(self, V: Array) -> Array:
+        return np.vstack([V[: self.rank] - self.inverses * self._onto_features(V), V[self.rank :]])
+
+    def plug_in(self, H: Array) -> Array:
+        return np.vstack([self.inverses * matmul(self.basis.T, H), np.zeros((len(self.among), H.shape[1]))])
+
+    def at_rows(self, rows: Indices, V: Array) -> Rows:
+        sample = self.sample
+        return self._evaluate(V, sample.table.take(rows), np.asarray(sample.y[rows]), np.asarray(sample.weights[rows]))
+
+    def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
+        sample, evaluate = self.sample, self._evaluate
+        return sample.table.reduce(lambda *rows: function(evaluate(V, *rows)), np.add, sample.y, sample.weights, extra=self.rank // 2 + V.shape[1])
+
+
+def _evaluate(kernel: Any, anchors: Array, basis: Array, trend: Callable[[Array], Array], roots: Array, kept: int, V: Array, block: Array, y: Array, weights: Array) -> Rows:
+    features, scale = expand(kernel, block, anchors, basis), np.sqrt(weights)
+    values = scale * (matmul(features, V[: len(roots)]) + matmul(np.hstack([trend(block), y]), V[len(roots) :]))
+    features *= roots
+    features *= scale
+    noise_share = 1 - np.einsum("ij,ij->i", features, features)[:, None]
+    return Rows(values, np.zeros(y.shape), noise_share, features[:, :kept])

@@ -1,0 +1,147 @@
+"""The training data as a fit sees it: points with a mass and a target, and the rows behind them."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from fastkern import memory
+from fastkern.data.table import Table
+from fastkern.frozen import Frozen
+from fastkern.memory import Array, Indices
+from fastkern.models.sampling import stream
+
+_CHUNK_VALUES = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Frozen):
+    """Every input row is a point of its own. `y` and `weights` are lazy if the table is."""
+
+    table: Table  # the points, preprocessed
+    y: Any  # rows × targets, centred and divided by each target's unit
+    weights: Any  # rows × 1
+    size: int  # rows with a positive weight
+
+    @property
+    def target(self) -> Any:
+        return self.y
+
+    @property
+    def mass(self) -> Any:
+        return self.weights
+
+    @property
+    def counts(self) -> Any:
+        """points × 1: how many fitted rows each point stands for."""
+        return (self.weights > 0) * 1.0
+
+    @property
+    def squared_errors(self) -> Callable[[range, Array, Array, Array], Array]:
+        """`_squared_errors` over the rows behind some points. It may travel to a cluster."""
+        return lambda points, mass, residuals, slack: _squared_errors(mass, residuals * residuals, slack)
+
+
+def _squared_errors(weights: Array, squares: Array, slack: Array) -> Array:
+    """Weighted sums of squared leave-one-out errors and of squared residuals: 2 × fits × targets.
+
+    `squares` is the squared residuals, rows × fits × targets, and `slack` the diagonal of each fit's R.
+    """
+    return np.array([np.einsum("if,ift->ft", weights / (slack * slack), squares), np.einsum("i,ift->ft", weights[:, 0], squares)])
+
+
+@dataclass(frozen=True, eq=False)
+class Collapsed(Sample):
+    """Repeated rows share a point, which has their total weight and their weighted mean of y."""
+
+    owners: Indices  # each row's point
+
+    def _totals(self, values: Array) -> Array:
+        return np.column_stack([np.bincount(self.owners, column, len(self.table)) for column in values.T])
+
+    @cached_property
+    def mass(self) -> Array:
+        return self._totals(self.weights)
+
+    @cached_property
+    def counts(self) -> Array:
+        return self._totals((self.weights > 0) * 1.0)
+
+    @cached_property
+    def shares(self) -> Array:
+        """rows × 1: each row's share of its point's mass."""
+        return np.divide(self.weights, self.mass[self.owners], out=np.zeros(self.weights.shape), where=self.weights > 0)
+
+    @cached_property
+    def target(self) -> Array:
+        return self._totals(self.shares * self.y)
+
+    def deviations(self, rows: Indices | slice) -> Array:
+        """The part of y that differs among repeats, which no function of x can fit."""
+        return np.asarray(self.y[rows] - self.target[self.owners[rows]])
+
+    @cached_property
+    def _cells(self) -> tuple[Indices, Array, Array, Array, Array]:
+        """Rows with the same point and weight share a leverage, so a loss needs only their moments.
+
+        For each such cell, in order of point: the point, one row's share, the cell's weight, and
+        the mean and variance of its deviations.
+        """
+        kinds = np.unique(self.weights[:, 0], return_inverse=True)[1]
+        _, first, cells, sizes = np.unique(self.owners * (kinds.max() + 1) + kinds, return_index=True, return_inverse=True, return_counts=True)
+        deviations = self.deviations(slice(None))
+        means = np.column_stack([np.bincount(cells, column) / sizes for column in deviations.T])
+        variances = np.column_stack([np.bincount(cells, column**2) / sizes for column in (deviations - means[cells]).T])
+        return self.owners[first], self.shares[first], self.weights[first] * sizes[:, None], means, variances
+
+    @property
+    def squared_errors(self) -> Callable[[range, Array, Array, Array], Array]:
+        return self._errors_by_cell
+
+    def _errors_by_cell(self, points: range, mass: Array, residuals: Array, slack: Array) -> Array:
+        owners, shares, weights, means, variances = self._cells
+        first, last = owners.searchsorted([points.start, points[-1] + 1])
+        total, step = np.zeros((2, *residuals.shape[1:])), max(1, _CHUNK_VALUES // residuals[0].size)
+        for start in range(first, last, step):
+            cells = slice(start, min(start + step, last))
+            at = owners[cells] - points.start
+            squares = (residuals[at] + means[cells, None]) ** 2 + variances[cells, None]
+            total += _squared_errors(weights[cells], squares, (1 - shares[cells]) + shares[cells] * slack[at])
+        return total
+
+
+def row_hashes(rows: Array, salt: int = 0) -> Array:
+    """52 bits for each row, as an n × 1 array of floats. Equal rows get equal hashes."""
+    bits = (rows + 0.0).view(np.uint64)  # adding zero turns −0 into 0
+    for multipliers in stream(salt, "hash").integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64):
+        bits ^= bits >> np.uint64(32)
+        bits *= multipliers | np.uint64(1)
+    return (np.einsum("ij->i", bits) >> np.uint64(12)).astype(np.float64)[:, None]
+
+
+def collapse(sample: Sample, most: float = np.inf) -> Collapsed | None:
+    """Merge repeated rows, exactly. None if there are more than `most` different ones."""
+    table = sample.table
+    for salt in count():  # a second round is needed only if two different rows share a hash
+        hashes = table.map(lambda block: row_hashes(block, salt), 1, extra=2 * table.width)  # noqa: B023
+        _, first, owners = np.unique(np.asarray(hashes)[:, 0], return_index=True, return_inverse=True)
+        if len(first) > most:
+            return None
+        memory.require(len(first) * table.width, f"An exact fit on {len(first):,} different rows", 'Use method="nystrom", which reads block by block')
+        points = table.take(first)
+        if table.reduce(lambda block, rows: np.array_equal(block, points[rows]), min, owners):  # noqa: B023
+            break
+    return Collapsed(Table(points, "X", table.width, checked=True), np.asarray(sample.y), np.asarray(sample.weights), sample.size, owners)
+
+
+def checksum(table: Table) -> int:
+    """Changes if any row is edited or moved, however the table is cut into blocks."""
+
+    def of_block(block: Array, rows: range) -> int:
+        return int(np.sum(row_hashes(block)[:, 0].astype(np.uint64) * (2 * np.arange(rows.start, rows[-1] + 1, dtype=np.uint64) + np.uint64(1))))
+
+    return table.reduce(of_block, operator.add, range(len(table)), extra=table.width) % 2**64

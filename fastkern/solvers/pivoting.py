@@ -1,0 +1,54 @@
+"""Randomly pivoted Cholesky: the rows that best span a positive semi-definite matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastkern.engine.passes import add_row_products, matmul
+from fastkern.memory import Array, Indices
+
+_PROPOSALS = 96
+_ROUNDING = 1e-12  # a residual this far below its diagonal entry is noise
+
+
+def random_pivots(entries: Callable[[Indices, Indices | slice], Array], diagonal: Array, weights: Array, rank: int, tolerance: float, rng: np.random.Generator) -> Indices:
+    """Up to `rank` pivots of a positive semi-definite matrix, given `entries(rows, columns)`.
+
+    Each is drawn in proportion to weight × what the earlier ones leave of its diagonal entry. It
+    stops once that sums to `tolerance`. Pivots are proposed in blocks and thinned by rejection,
+    which keeps the distribution of drawing them one at a time.
+    """
+    factor = np.empty((rank, len(diagonal)))
+    residual, pivots = diagonal.copy(), np.empty(0, dtype=np.intp)
+    while (done := len(pivots)) < rank:
+        residual[residual <= _ROUNDING * diagonal] = 0.0
+        mass = np.cumsum(weights * residual)
+        if mass[-1] <= tolerance:
+            break
+        count = min(_PROPOSALS, 2 * (rank - done) + 8)
+        proposed = mass.searchsorted(rng.random(count) * mass[-1], side="right")
+        known = factor[:done, proposed].T
+        core = entries(proposed, proposed) - matmul(known, known.T)
+        bars = np.maximum(rng.random(count) * residual[proposed], _ROUNDING * diagonal[proposed])
+        residual[proposed] = np.minimum(residual[proposed], core.diagonal())
+        accepted, lower = _thin(core, bars, rank - done)
+        if accepted:
+            rows = entries(proposed[accepted], slice(None))
+            add_row_products(rows, -known[accepted], factor[:done].T)
+            factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower), rows)
+            residual -= np.einsum("ij,ij->j", rows, rows)
+            pivots = np.append(pivots, proposed[accepted])
+            residual[pivots] = 0.0
+    return pivots
+
+
+def _thin(core: Array, bars: Array, most: int) -> tuple[list[int], Array]:
+    """Accept, in order, each proposal whose residual still clears its bar; give their Cholesky factor."""
+    accepted: list[int] = []
+    rows, residual = np.zeros_like(core), core.diagonal().copy()
+    for j, bar in enumerate(bars.tolist()):
+        if residual[j] > bar and (k := len(accepted)) < most:
+            rows[k] = row = (core[j] - rows[:k, j] @ rows[:k]) / residual[j] ** 0.5
+            residual -= row * row
+            accepted.append(j)
+    return accepted, np.tril(rows[: len(accepted), accepted].T)

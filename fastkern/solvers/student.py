@@ -1,0 +1,35 @@
+"""Student's t distribution, which NumPy lacks."""
+
+import math
+
+
+def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
+    """Iₓ(a, b) by its continued fraction, with rest = 1 − x."""
+    if x <= 0:
+        return 0.0
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _incomplete_beta(b, a, rest, x)
+    fraction = 0.0
+    for k in range(300, 0, -1):
+        m = k // 2
+        numerator = -(a + m) * (a + b + m) if k % 2 else m * (b - m)
+        fraction = numerator * x / ((a + k - 1) * (a + k)) / (1 + fraction)
+    scale = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + a * math.log(x) + b * math.log(rest)
+    return math.exp(scale) / a / (1 + fraction)
+
+
+def two_sided_tail(t: float, df: float) -> float:
+    """P(|T| > |t|)."""
+    square = t * t
+    return 0.0 if math.isinf(square) else _incomplete_beta(df / 2, 0.5, df / (df + square), square / (df + square))
+
+
+def critical_value(level: float, df: float) -> float:
+    """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it."""
+    t, constant = 0.0, math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
+    for _ in range(100):
+        density = math.exp(constant - (df + 1) / 2 * math.log1p(t * t / df))
+        t += (step := (two_sided_tail(t, df) - (1 - level)) / (2 * density))
+        if step <= 1e-12 * t:
+            break
+    return t
