@@ -15,8 +15,28 @@ from fastkern.settings import options
 from fastkern.storage import load
 
 __all__ = [
-    "AverageEffects", "BandwidthSelection", "BiProjector", "ConvergenceError", "FastkernWarning", "Gaussian", "KernelRegression",
-    "Linear", "Matern", "Polynomial", "Preprocessor", "Sigmoid", "Summary", "kernel_matrix", "kernel_matvec", "kernel_pca", "kernel_variance",
-    "krls", "load", "maxvar_bandwidth", "median_bandwidth", "nystrom_approx", "options",
+    "AverageEffects",
+    "BandwidthSelection",
+    "BiProjector",
+    "ConvergenceError",
+    "FastkernWarning",
+    "Gaussian",
+    "KernelRegression",
+    "Linear",
+    "Matern",
+    "Polynomial",
+    "Preprocessor",
+    "Sigmoid",
+    "Summary",
+    "kernel_matrix",
+    "kernel_matvec",
+    "kernel_pca",
+    "kernel_variance",
+    "krls",
+    "load",
+    "maxvar_bandwidth",
+    "median_bandwidth",
+    "nystrom_approx",
+    "options",
 ]
 __version__ = "0.1.0"

@@ -25,6 +25,12 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
+def share(value: Any, name: str) -> float:
+    if not 0 < real(value, name) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value}")
+    return float(value)
+
+
 def whole(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

@@ -20,7 +20,9 @@ __all__ = ["block", "both_products", "diagonal", "matmul", "moments", "operator"
 def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:
     values = np.asarray(function(memory.read_only(X), memory.read_only(Y)))
     if values.shape != (len(X), len(Y)):
-        raise ValueError(f"kernel(X, Y) must return one value for each pair of rows, shape {(len(X), len(Y))}, but it returned shape {values.shape}")
+        raise ValueError(
+            f"kernel(X, Y) must return one value for each pair of rows, shape {(len(X), len(Y))}, but it returned shape {values.shape}"
+        )
     if values.dtype.kind not in "biuf":
         raise TypeError(f"kernel(X, Y) must return real numbers, but it returned {values.dtype}")
     if not np.isfinite(values).all():
@@ -47,7 +49,9 @@ def block(kernel: KernelLike | Profile, X: Array, Y: Array | None = None, out: A
     return _finite(kernel, passes.store(_blocks(kernel), X, Y, out))
 
 
-def both_products(kernel: KernelLike | Profile, X: Array, Y: Array | None, V: Array, U: Array | None = None) -> tuple[Array, Array]:
+def both_products(
+    kernel: KernelLike | Profile, X: Array, Y: Array | None, V: Array, U: Array | None = None
+) -> tuple[Array, Array]:
     """K(X, Y) @ V and, if U is given, K(Y, X) @ U."""
     with np.errstate(over="ignore", invalid="ignore"):
         forward, back = passes.multiply(_blocks(kernel), X, Y, V, U)
@@ -63,7 +67,11 @@ def product(kernel: KernelLike | Profile, X: Array, Y: Array | None, V: Array) -
 
 def moments(kernel: KernelLike, X: Array, Y: Array | None, *, near_one: bool) -> Moments:
     """Of K's entries, or with `near_one` of a radial kernel's k − 1, which keeps their digits."""
-    blocks = CompiledBlocks(kernel.profile()._replace(offset=1.0)) if near_one and isinstance(kernel, Radial) else _blocks(kernel)
+    blocks = (
+        CompiledBlocks(kernel.profile()._replace(offset=1.0))
+        if near_one and isinstance(kernel, Radial)
+        else _blocks(kernel)
+    )
     return Moments(*_finite(kernel, np.array(passes.moments(blocks, X, Y))).tolist())
 
 

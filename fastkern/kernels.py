@@ -123,7 +123,11 @@ class Polynomial(Kernel):
     coef: float = 1.0
 
     def __post_init__(self) -> None:
-        self._keep(degree=arguments.whole(self.degree, "degree"), scale=arguments.real(self.scale, "scale"), coef=arguments.real(self.coef, "coef"))
+        self._keep(
+            degree=arguments.whole(self.degree, "degree"),
+            scale=arguments.real(self.scale, "scale"),
+            coef=arguments.real(self.coef, "coef"),
+        )
 
     @property
     def definite(self) -> bool:

@@ -23,7 +23,9 @@ _UNCHANGED: Any = object()
 
 
 @contextmanager
-def options(*, threads: int | None = _UNCHANGED, memory: float = _UNCHANGED, progress: bool = _UNCHANGED) -> Iterator[None]:
+def options(
+    *, threads: int | None = _UNCHANGED, memory: float = _UNCHANGED, progress: bool = _UNCHANGED
+) -> Iterator[None]:
     """Change settings inside a `with` block, for this Python thread only. Blocks nest.
 
     threads: how many threads the passes over K use. None, the default, is every core that this

@@ -32,7 +32,23 @@ _ARRAY, _TYPE = "array", "type"
 # A file names these types and their fields. Renaming either needs a new FORMAT, and a migration.
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (Gaussian, Matern, Linear, Polynomial, Sigmoid, Preprocessor, Axes, LinearInverse, BiProjector, Plan, Response, Sample, Collapsed, Terms, KernelRegression)
+    for kind in (
+        Gaussian,
+        Matern,
+        Linear,
+        Polynomial,
+        Sigmoid,
+        Preprocessor,
+        Axes,
+        LinearInverse,
+        BiProjector,
+        Plan,
+        Response,
+        Sample,
+        Collapsed,
+        Terms,
+        KernelRegression,
+    )
 }
 _NOT_SAVED = ("index", "_checksum")
 
@@ -51,9 +67,13 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         arrays[name := f"a{len(arrays)}"] = np.asarray(value)
         return {_ARRAY: name}
     if _TYPES.get(type(value).__name__) is not type(value):
-        raise TypeError(f"A model with the callable kernel {value!r} cannot be saved, because a model file holds no code. Use a built-in kernel, or pickle the model.")
+        raise TypeError(
+            f"A model with the callable kernel {value!r} cannot be saved, because a model file holds no code. Use a built-in kernel, or pickle the model."
+        )
     names = value._fields if isinstance(value, tuple) else [part.name for part in fields(value)]
-    return {_TYPE: type(value).__name__} | {name: None if name in _NOT_SAVED else _describe(getattr(value, name), arrays) for name in names}
+    return {_TYPE: type(value).__name__} | {
+        name: None if name in _NOT_SAVED else _describe(getattr(value, name), arrays) for name in names
+    }
 
 
 def _rebuild(description: Any, archive: zipfile.ZipFile) -> Any:
@@ -89,7 +109,12 @@ def _check_shapes(model: Any) -> None:
     if isinstance(model, BiProjector):
         axes, inverse, k = model._axes, model._inverse, model.ncomp
         m, fitted = len(axes.anchors), len(inverse.score_mean)
-        expected += [(model.scores, len(model.scores), k), (axes.anchors, m, width), (axes.weights, m, k), (axes.mean_weights, m)]
+        expected += [
+            (model.scores, len(model.scores), k),
+            (axes.anchors, m, width),
+            (axes.weights, m, k),
+            (axes.mean_weights, m),
+        ]
         expected += [(inverse.score_products, fitted, fitted), (inverse.cross_products, fitted, width)]
     else:
         sample, m, k = model._sample, len(model._anchors), len(model._response.mean)
@@ -131,11 +156,15 @@ def load(path: str | PathLike[str]) -> Any:
                 raise ValueError("it was not written by fastkern")
             header = json.loads(_read_array(archive, _HEADER).tobytes())
             if header["format"] > FORMAT:
-                raise ValueError(f"it has format {header['format']}, newer than this version's {FORMAT}. Upgrade fastkern")
+                raise ValueError(
+                    f"it has format {header['format']}, newer than this version's {FORMAT}. Upgrade fastkern"
+                )
             model = _rebuild(header["model"], archive)
             _check_shapes(model)
     except (zipfile.BadZipFile, EOFError) as error:
-        raise ValueError(f"Cannot load {os.fspath(path)!r}: it is truncated or damaged, or is not a fastkern model file ({error}).") from error
+        raise ValueError(
+            f"Cannot load {os.fspath(path)!r}: it is truncated or damaged, or is not a fastkern model file ({error})."
+        ) from error
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}.") from error
     except (LookupError, TypeError, AttributeError) as error:

@@ -20,7 +20,14 @@ def load(name):
     new = pd.read_csv(FOLDER / case["newdata"])[case["x"]] if case["newdata"] else None
     from_r = case["expected"]
     right = from_r | {key.removesuffix("_correct"): value for key, value in from_r.items() if key.endswith("_correct")}
-    return SimpleNamespace(X=data[case["x"]], y=data[case["y"]] if case["y"] else None, new=new, args=case["args"], from_r=from_r, right=right)
+    return SimpleNamespace(
+        X=data[case["x"]],
+        y=data[case["y"]] if case["y"] else None,
+        new=new,
+        args=case["args"],
+        from_r=from_r,
+        right=right,
+    )
 
 
 def assert_close(actual, expected, tolerance):

@@ -26,7 +26,9 @@ def test_bandwidth(name):
 
     bounds = case.right["search_lower"], case.right["search_upper"]
     if case.right["variance_in_bounds"] > 0:
-        assert_allclose(fk.maxvar_bandwidth(X, points, bounds=bounds).bandwidth, case.right["sigma_in_bounds"], rtol=1e-6)
+        assert_allclose(
+            fk.maxvar_bandwidth(X, points, bounds=bounds).bandwidth, case.right["sigma_in_bounds"], rtol=1e-6
+        )
     else:
         with pytest.warns(fk.FastkernWarning, match="upper bound"):
             assert fk.maxvar_bandwidth(X, points, bounds=bounds).variance < 1e-12
@@ -45,7 +47,9 @@ def test_nystrom(name):
     shared = {"kernel": kernel, "center": args.get("center", False), "preprocess": args["preproc"]}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The kernel is indefinite")
-        model = fk.nystrom_approx(case.X, right["ncomp"], landmarks=args["landmarks"], method=args["method"], rank=args.get("l"), **shared)
+        model = fk.nystrom_approx(
+            case.X, right["ncomp"], landmarks=args["landmarks"], method=args["method"], rank=args.get("l"), **shared
+        )
         exact = fk.kernel_pca(case.X, right["ncomp"], **shared)
     assert_allclose(model.sdev, right["sdev"], rtol=1e-7)
     assert_close(model.scores, right["scores"], 1e-7)
@@ -82,7 +86,9 @@ def check_fit(case, fit, loose):
     if "derivatives" in right:
         columns = [right["terms"].index(term.replace("[", "").replace("]", "")) for term in fit.terms]
         assert len(columns) == len(right["terms"]) - len(case.args.get("cat_columns", []))
-        assert_close(np.column_stack(list(fit.marginal_effects().values())), np.array(right["derivatives"])[:, columns], 1e-6)
+        assert_close(
+            np.column_stack(list(fit.marginal_effects().values())), np.array(right["derivatives"])[:, columns], 1e-6
+        )
         effects = fit.average_effects(debias=False, se="classical")
         assert_allclose(effects.estimate, np.array(right["avgderivatives"])[columns], rtol=1e-6)
         assert_allclose(effects.std_error**2, np.array(right["var_avgderivatives"])[columns] * noise_repair, rtol=loose)

@@ -60,18 +60,26 @@ class ClusterTable(Table):
         """(first row, rows, chunk, aligned rows) for each chunk that is not empty."""
         sizes = self.source.chunks[0]
         others = [
-            values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel() if isinstance(values, dask.array.Array) else values
+            values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel()
+            if isinstance(values, dask.array.Array)
+            else values
             for values in aligned
         ]
         bounds = pairwise(np.cumsum([0, *sizes]).tolist())
         for position, (chunk, (start, stop)) in enumerate(zip(self.source.to_delayed().ravel(), bounds, strict=True)):
             if stop > start:
-                rows = [other[start:stop] if other is values else other[position] for other, values in zip(others, aligned, strict=True)]
+                rows = [
+                    other[start:stop] if other is values else other[position]
+                    for other, values in zip(others, aligned, strict=True)
+                ]
                 yield start, stop - start, chunk, rows
 
     def _stacked(self, results: list[Any], width: int) -> Any:
         sizes = [size for size in self.source.chunks[0] if size]
-        blocks = [_dask.array.from_delayed(result, (size, width), dtype=np.float64) for result, size in zip(results, sizes, strict=True)]
+        blocks = [
+            _dask.array.from_delayed(result, (size, width), dtype=np.float64)
+            for result, size in zip(results, sizes, strict=True)
+        ]
         return _dask.array.concatenate(blocks)
 
     def read(self, rows: slice | Indices) -> Array:
@@ -96,13 +104,26 @@ class ClusterTable(Table):
         call = _task(lambda chunk, start, *rows: opened(chunk, start).map(function, width, *rows, extra=extra))
         return self._stacked([call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], width)
 
-    def reduce(self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *aligned: Any, extra: int = 0, fixed: int = 0) -> Result:
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        *aligned: Any,
+        extra: int = 0,
+        fixed: int = 0,
+    ) -> Result:
         opened = self._opener()
-        call = _task(lambda chunk, start, *rows: opened(chunk, start).reduce(function, merge, *rows, extra=extra, fixed=fixed))
-        result: Result = _merged([call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], merge).compute()
+        call = _task(
+            lambda chunk, start, *rows: opened(chunk, start).reduce(function, merge, *rows, extra=extra, fixed=fixed)
+        )
+        result: Result = _merged(
+            [call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], merge
+        ).compute()
         return result
 
-    def _pair_tasks(self, other: Table | None, function: Callable[..., Any], *aligned: Any) -> Iterator[tuple[int, int, Any]]:
+    def _pair_tasks(
+        self, other: Table | None, function: Callable[..., Any], *aligned: Any
+    ) -> Iterator[tuple[int, int, Any]]:
         """(i, j, a task for function(chunk i, chunk j or None if that is the same, aligned rows of both))."""
         right = self if other is None else as_cluster(other)
         open_left, open_right = self._opener(), right._opener()
@@ -115,9 +136,25 @@ class ClusterTable(Table):
         for i, (start, _, chunk, rows) in enumerate(columns if other is None else self._parts()):
             for j, (second_start, _, second, second_rows) in enumerate(columns):
                 if other is not None or j >= i:
-                    yield i, j, call(chunk, start, None if other is None and i == j else second, second_start, *second_rows, *rows)
+                    yield (
+                        i,
+                        j,
+                        call(
+                            chunk,
+                            start,
+                            None if other is None and i == j else second,
+                            second_start,
+                            *second_rows,
+                            *rows,
+                        ),
+                    )
 
-    def reduce_pairs(self, other: Table | None, function: Callable[[Array, Array | None], Result], merge: Callable[[Result, Result], Result]) -> Result:
+    def reduce_pairs(
+        self,
+        other: Table | None,
+        function: Callable[[Array, Array | None], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result:
         result: Result = _merged([task for _, _, task in self._pair_tasks(other, function)], merge).compute()
         return result
 

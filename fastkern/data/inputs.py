@@ -30,7 +30,9 @@ def numeric_table(data: Any, name: str, *, like: Table | None = None) -> Table:
         if labels.values != (False, True):
             kind = "categories" if labels.declared else "text"
             remedy = "Convert it to numbers" + (", or encode it with Preprocessor." if name in ("X", "Y") else ".")
-            raise TypeError(f"{name} must be numeric, but {table.describe(column)} holds {kind} {list(labels.values[:3])}. {remedy}")
+            raise TypeError(
+                f"{name} must be numeric, but {table.describe(column)} holds {kind} {list(labels.values[:3])}. {remedy}"
+            )
     return table
 
 
@@ -109,13 +111,20 @@ def _from_frame(library: Any, frame: Any, name: str, columns: Sequence[str] | No
         raise ValueError(f"{name} lacks the columns {missing[:10]}. Frames are matched by column name.")
     if repeated := [column for column in wanted if len(positions[column]) > 1]:
         raise ValueError(f"{name} has more than one column named {repeated[0]!r}. Rename or drop one.")
-    if pandas and wanted == found and all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in set(frame.dtypes)):
+    if (
+        pandas
+        and wanted == found
+        and all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in set(frame.dtypes))
+    ):
         return Table(frame.to_numpy(), name, len(found), tuple(found))  # wide frames are slow by the column
     series = [column for _, column in frame.items()] if pandas else frame.get_columns()
     return _from_columns([series[positions[column][0]] for column in wanted], name, tuple(wanted))
 
 
 def _from_columns(series: list[Any], name: str, names: tuple[str, ...] | None) -> Table:
-    read = [frames.read_column(column, f"{name}, column {(j if names is None else names[j])!r},") for j, column in enumerate(series)]
+    read = [
+        frames.read_column(column, f"{name}, column {(j if names is None else names[j])!r},")
+        for j, column in enumerate(series)
+    ]
     labels = {j: found for j, (_, found) in enumerate(read) if found is not None}
     return Table(frames.Columns([values for values, _ in read]), name, len(read), names, labels)

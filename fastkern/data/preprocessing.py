@@ -108,8 +108,14 @@ class Preprocessor(Frozen):
         # Closures below may travel to a cluster, so they hold the table's description but not the table.
         labels = dict(table.labels)
         places = {column: f"{table.name}, {table.describe(column)}," for column in {*labels, *self.indicators}}
-        as_numbers = {column: _label_numbers(found, places[column]) for column, found in labels.items() if self.levels[column] is None}
-        coders = {column: _Coder(self.levels[column] or (), labels.get(column), places[column]) for column in self.indicators}
+        as_numbers = {
+            column: _label_numbers(found, places[column])
+            for column, found in labels.items()
+            if self.levels[column] is None
+        }
+        coders = {
+            column: _Coder(self.levels[column] or (), labels.get(column), places[column]) for column in self.indicators
+        }
         divisor = np.where(self.scale > 0, self.scale, np.inf)
 
         def encode(block: Array) -> Array:
@@ -132,7 +138,9 @@ class Preprocessor(Frozen):
 
 def _label_numbers(labels: Labels, where: str) -> Array:
     if text := [value for value in labels.values if isinstance(value, str)]:
-        raise TypeError(f"{where} was numeric when the model was fitted, but now holds text such as {text[0]!r}. Convert it to numbers.")
+        raise TypeError(
+            f"{where} was numeric when the model was fitted, but now holds text such as {text[0]!r}. Convert it to numbers."
+        )
     return np.array(labels.values, dtype=np.float64)
 
 
@@ -147,7 +155,9 @@ class _Coder:
         distinct, inverse = np.unique(values, return_inverse=True)
         found = _levels_of(distinct, self.labels)
         if unseen := [level for level in found if level not in self.positions]:
-            raise ValueError(f"{self.where} has the level {unseen[0]!r}, which was not seen in fitting. The fitted levels begin {list(self.levels[:10])}.")
+            raise ValueError(
+                f"{self.where} has the level {unseen[0]!r}, which was not seen in fitting. The fitted levels begin {list(self.levels[:10])}."
+            )
         return np.array([self.positions[level] for level in found])[inverse]
 
 
@@ -167,7 +177,9 @@ def _positions(table: Table, categorical: Any) -> set[int]:
         elif isinstance(key, Integral) and 0 <= int(key) < table.width:
             found.add(int(key))
         else:
-            raise ValueError(f"categorical lists {key!r}, which is neither a column name nor a position below {table.width} in X")
+            raise ValueError(
+                f"categorical lists {key!r}, which is neither a column name nor a position below {table.width} in X"
+            )
     return found
 
 
@@ -183,9 +195,13 @@ def _refuse_doubtful_text(table: Table, column: int, levels: tuple[Level, ...]) 
     """Text that is really numbers or ids would quietly become meaningless categories."""
     where, keep = f"X, {table.describe(column)},", "or list it in `categorical` if its values really are categories."
     if 2 * sum(map(_is_number, levels)) > len(levels):
-        raise TypeError(f"{where} holds numbers as text, such as {next(filter(_is_number, levels))!r}. Convert it to numbers, {keep}")
+        raise TypeError(
+            f"{where} holds numbers as text, such as {next(filter(_is_number, levels))!r}. Convert it to numbers, {keep}"
+        )
     if len(levels) > max(10, 0.9 * len(table)):
-        raise ValueError(f"{where} has {len(levels):,} different values in {len(table):,} rows, like an id. Drop it, {keep}")
+        raise ValueError(
+            f"{where} has {len(levels):,} different values in {len(table):,} rows, like an id. Drop it, {keep}"
+        )
 
 
 def learn(table: Table, method: str, categorical: Any, summary: ColumnSummary | None = None) -> Preprocessor:
@@ -193,9 +209,15 @@ def learn(table: Table, method: str, categorical: Any, summary: ColumnSummary | 
     coded = sorted(asked | set(table.labels))
     levels: list[tuple[Level, ...] | None] = [None] * table.width
     if coded:
-        present = table.reduce(lambda block: [np.unique(block[:, column]) for column in coded], lambda a, b: list(map(np.union1d, a, b)))
+        present = table.reduce(
+            lambda block: [np.unique(block[:, column]) for column in coded], lambda a, b: list(map(np.union1d, a, b))
+        )
         for column, values in zip(coded, present, strict=True):
-            memory.require(_FEWEST_ROWS * len(values) * (len(values) > _FEWEST_ROWS), f"X, {table.describe(column)}, with its {len(values):,} levels,", "Drop it or group its levels")
+            memory.require(
+                _FEWEST_ROWS * len(values) * (len(values) > _FEWEST_ROWS),
+                f"X, {table.describe(column)}, with its {len(values):,} levels,",
+                "Drop it or group its levels",
+            )
             levels[column] = found = tuple(_levels_of(values, table.labels.get(column)))
             if column not in asked and not table.labels[column].declared:
                 _refuse_doubtful_text(table, column, found)

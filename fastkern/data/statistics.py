@@ -27,12 +27,20 @@ class ColumnSummary(NamedTuple):
         columns /= unit[:, None]
         mean = columns.mean(axis=1)
         columns -= mean[:, None]
-        return cls(len(block), least + mean * unit, np.sqrt(np.einsum("ij,ij->i", columns, columns)) * unit, least, greatest)
+        return cls(
+            len(block), least + mean * unit, np.sqrt(np.einsum("ij,ij->i", columns, columns)) * unit, least, greatest
+        )
 
     def merge(self, other: "ColumnSummary") -> "ColumnSummary":
         rows, gap = self.rows + other.rows, other.mean - self.mean
         spread = np.hypot(np.hypot(self.spread, other.spread), gap * np.sqrt(self.rows * other.rows / rows))
-        return ColumnSummary(rows, self.mean + gap * (other.rows / rows), spread, np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest))
+        return ColumnSummary(
+            rows,
+            self.mean + gap * (other.rows / rows),
+            spread,
+            np.minimum(self.least, other.least),
+            np.maximum(self.greatest, other.greatest),
+        )
 
     @property
     def varies(self) -> Array:
@@ -60,13 +68,17 @@ def quartiles(table: Table, summary: ColumnSummary) -> Array:
         return np.asarray(np.quantile(whole.dense(), [0.25, 0.5, 0.75], axis=0))
     positions = (len(table) - 1) * np.array([0.25, 0.5, 0.75])
     ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
-    found = np.hstack([_order_statistics(table, summary, ranks, slice(start, start + 64)) for start in range(0, table.width, 64)])
+    found = np.hstack(
+        [_order_statistics(table, summary, ranks, slice(start, start + 64)) for start in range(0, table.width, 64)]
+    )
     return np.asarray(found[:3] + (found[3:] - found[:3]) * (positions % 1)[:, None])
 
 
 def _order_statistics(table: Table, summary: ColumnSummary, ranks: Array, columns: slice) -> Array:
     """Narrow a range of bit patterns around each rank, 256-fold in each pass."""
-    low, high = (np.tile(_ordered(side[columns].view(np.int64)), (len(ranks), 1)).T for side in (summary.least, summary.greatest))
+    low, high = (
+        np.tile(_ordered(side[columns].view(np.int64)), (len(ranks), 1)).T for side in (summary.least, summary.greatest)
+    )
 
     def count_up_to(probes: Array) -> np.ndarray:
         def count(block: Array) -> np.ndarray:
@@ -77,8 +89,14 @@ def _order_statistics(table: Table, summary: ColumnSummary, ranks: Array, column
 
     while (low < high).any():
         steps = (high - low).view(np.uint64) // np.uint64(_PROBES + 1) + np.uint64(1)
-        offsets = np.minimum(steps[..., None] * np.arange(1, _PROBES + 1, dtype=np.uint64) - np.uint64(1), (high - low).view(np.uint64)[..., None])
+        offsets = np.minimum(
+            steps[..., None] * np.arange(1, _PROBES + 1, dtype=np.uint64) - np.uint64(1),
+            (high - low).view(np.uint64)[..., None],
+        )
         probes = low[..., None] + offsets.view(np.int64)
         enough = count_up_to(_ordered(probes).view(np.float64)) > ranks[:, None]
-        low, high = np.where(enough, low[..., None], probes + 1).max(axis=2), np.where(enough, probes, high[..., None]).min(axis=2)
+        low, high = (
+            np.where(enough, low[..., None], probes + 1).max(axis=2),
+            np.where(enough, probes, high[..., None]).min(axis=2),
+        )
     return _ordered(low).view(np.float64).T

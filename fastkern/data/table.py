@@ -68,7 +68,9 @@ class Table:
         row, column = (int(index) for index in np.argwhere(~(np.abs(block) < limit))[0])
         value = block[row, column]
         row = self.first_row + ((rows.start or 0) + row if isinstance(rows, slice) else int(rows[row]))
-        place = f"row {row}" + (f", {self.describe(column)}" if block.shape[1] > 1 or self.columns or self.name == "X" else "")
+        place = f"row {row}" + (
+            f", {self.describe(column)}" if block.shape[1] > 1 or self.columns or self.name == "X" else ""
+        )
         if np.isfinite(value):
             raise ValueError(f"{self.name} has {value:g} at {place}, too large to square in float64. Rescale it.")
         problem = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
@@ -84,9 +86,18 @@ class Table:
     def dense(self) -> Array:
         """All rows as one array, which is the caller's own if that needs no conversion."""
         source = self.source
-        if self.encode is None and type(source) in (np.ndarray, np.memmap) and source.dtype == np.float64 and source.flags.c_contiguous:
+        if (
+            self.encode is None
+            and type(source) in (np.ndarray, np.memmap)
+            and source.dtype == np.float64
+            and source.flags.c_contiguous
+        ):
             return self.read(slice(None))
-        memory.require(len(self) * self.width, f"A dense float64 copy of {self.name}", "Use a landmark method, which reads block by block")
+        memory.require(
+            len(self) * self.width,
+            f"A dense float64 copy of {self.name}",
+            "Use a landmark method, which reads block by block",
+        )
         return np.asarray(self.map(lambda block: block, self.width))
 
     def through(self, encode: Callable[[Array], Array], width: int) -> Self:
@@ -106,7 +117,9 @@ class Table:
 
     def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0) -> Any:
         """Stack function(block, *aligned rows), which has `width` columns, over all blocks."""
-        out = memory.allocate((len(self), width), f"A result with {len(self):,} rows and {width:,} columns", "Pass the rows in batches")
+        out = memory.allocate(
+            (len(self), width), f"A result with {len(self):,} rows and {width:,} columns", "Pass the rows in batches"
+        )
 
         def fill(block: Array, target: Array, *others: Any) -> None:
             target[:] = function(block, *others)
@@ -115,11 +128,20 @@ class Table:
             pass
         return out
 
-    def reduce(self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *aligned: Any, extra: int = 0, fixed: int = 0) -> Result:
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        *aligned: Any,
+        extra: int = 0,
+        fixed: int = 0,
+    ) -> Result:
         """Merge function(block, *aligned rows) over all blocks, in order. A call holds `fixed` more values."""
         return reduce(merge, self._over_blocks(function, aligned, extra, fixed))
 
-    def _over_blocks(self, function: Callable[..., Result], aligned: tuple[Any, ...], extra: int, fixed: int = 0) -> Iterable[Result]:
+    def _over_blocks(
+        self, function: Callable[..., Result], aligned: tuple[Any, ...], extra: int, fixed: int = 0
+    ) -> Iterable[Result]:
         # The split ignores the options, so they cannot change the last bits of a sum.
         n, row_values = len(self), self.width + extra
         shared = min(_BLOCKS, 1 << ((n - 1) // _UNSPLIT_ROWS).bit_length())  # a power of two divides among threads
@@ -131,7 +153,12 @@ class Table:
 
         return scheduler.run(work, range(0, n, rows), f"rows of {self.name}", fixed + 2 * rows * row_values)
 
-    def reduce_pairs(self, other: "Table | None", function: Callable[[Array, Array | None], Result], merge: Callable[[Result, Result], Result]) -> Result:
+    def reduce_pairs(
+        self,
+        other: "Table | None",
+        function: Callable[[Array, Array | None], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result:
         """Merge function(rows, other rows) over all pairs of parts. None means "the same rows".
 
         The larger table streams, and comes first: the function must not mind the order.

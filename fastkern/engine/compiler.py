@@ -21,7 +21,9 @@ def helper(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
     # Otherwise each distinct constant among the arguments would compile the function again.
     template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda arguments, keywords: template(tuple(map(numba.types.unliteral, arguments)), keywords)
+    dispatcher.get_call_template = lambda arguments, keywords: template(
+        tuple(map(numba.types.unliteral, arguments)), keywords
+    )
     return dispatcher
 
 

@@ -73,7 +73,9 @@ class Histogram:
         # Below this, the bin's spread is rounding in the sums, and the mean alone stands for it.
         variance[variance < 1e-10 * second] = 0.0
         spread = variance > 0
-        lean = np.divide(third - mean * (3 * variance + mean * mean), 2 * variance, out=np.zeros(len(rows)), where=spread)
+        lean = np.divide(
+            third - mean * (3 * variance + mean * mean), 2 * variance, out=np.zeros(len(rows)), where=spread
+        )
         reach = np.sqrt(lean * lean + variance)
         upper_share = np.divide(reach - lean, 2 * reach, out=np.zeros(len(rows)), where=spread)
         low, high = ((np.array([0, 1])[:, None] + rows + self.first) << BIN_SHIFT).view(np.float64)
@@ -113,13 +115,25 @@ def histogram(X: Array, Y: Array | None, repeats: Array | None = None) -> Histog
     def work(i: slice, j: slice, diagonal: bool) -> Histogram:
         buffer = np.zeros(size + 4)
         table = buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
-        visit(traversal.HISTOGRAM, _DISTANCES.profile, X[i], other[j], diagonal, x_values=x_counts[i], y_values=y_counts[j], x_out=table, shift=lowest)
+        visit(
+            traversal.HISTOGRAM,
+            _DISTANCES.profile,
+            X[i],
+            other[j],
+            diagonal,
+            x_values=x_counts[i],
+            y_values=y_counts[j],
+            x_out=table,
+            shift=lowest,
+        )
         filled = np.flatnonzero(table[1:, 0] > 0) + 1
         start, stop = (int(filled[0]), int(filled[-1]) + 1) if len(filled) else (0, 0)
         return Histogram(float(table[0, 0]), lowest + start, table[start:stop])
 
     among_repeats = Histogram(float(np.sum(x_counts * (x_counts - 1))) / 2, 0, np.zeros((0, 4)))
-    parts = passes.over_blocks(work, X, Y, _DISTANCES.cost(X.shape[1]), "distances", shortest=_TABLE_TIME, footprint=size)
+    parts = passes.over_blocks(
+        work, X, Y, _DISTANCES.cost(X.shape[1]), "distances", shortest=_TABLE_TIME, footprint=size
+    )
     return reduce(Histogram.merge, parts, among_repeats)
 
 
@@ -131,10 +145,27 @@ def tally(X: Array, Y: Array | None, repeats: Array | None, low: int, high: int,
 
     def work(i: slice, j: slice, diagonal: bool) -> Array:
         table = empty.copy()
-        visit(traversal.TALLY, _DISTANCES.profile, X[i], other[j], diagonal, x_values=x_counts[i], y_values=y_counts[j], x_out=table, low=_value(low), high=_value(high), shift=shift)
+        visit(
+            traversal.TALLY,
+            _DISTANCES.profile,
+            X[i],
+            other[j],
+            diagonal,
+            x_values=x_counts[i],
+            y_values=y_counts[j],
+            x_out=table,
+            low=_value(low),
+            high=_value(high),
+            shift=shift,
+        )
         return table
 
-    return reduce(merge_tallies, passes.over_blocks(work, X, Y, _DISTANCES.cost(X.shape[1]), "median", shortest=_TABLE_TIME, footprint=empty.size))
+    return reduce(
+        merge_tallies,
+        passes.over_blocks(
+            work, X, Y, _DISTANCES.cost(X.shape[1]), "median", shortest=_TABLE_TIME, footprint=empty.size
+        ),
+    )
 
 
 def merge_tallies(first: Array, second: Array) -> Array:
@@ -162,4 +193,6 @@ def middle_distances(binned: Histogram, zoom: Callable[[int, int, int], Array]) 
         return found
 
     pairs = binned.table[:, 0].sum()
-    return select(sorted({(pairs - 1) // 2, pairs // 2}), binned.table[:, 0], None, binned.first << BIN_SHIFT, BIN_SHIFT)
+    return select(
+        sorted({(pairs - 1) // 2, pairs // 2}), binned.table[:, 0], None, binned.first << BIN_SHIFT, BIN_SHIFT
+    )

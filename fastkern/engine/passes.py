@@ -61,7 +61,15 @@ def _even(count: int, about: float) -> int:
 
 
 def over_blocks(
-    work: Callable[[slice, slice, bool], Result], X: Array, Y: Array | None, cost: float, label: str, *, columns: int = 0, shortest: float = _SHORTEST, footprint: int = 1
+    work: Callable[[slice, slice, bool], Result],
+    X: Array,
+    Y: Array | None,
+    cost: float,
+    label: str,
+    *,
+    columns: int = 0,
+    shortest: float = _SHORTEST,
+    footprint: int = 1,
 ) -> Iterable[Result]:
     """Yield work(rows of X, rows of Y, whether the block is on the diagonal) for every block."""
     grid = _split(len(X), None if Y is None else len(Y), cost, X.shape[1] + 4 * columns, shortest)

@@ -7,7 +7,20 @@ from numba import types
 from numba.core import cgutils
 
 from fastkern.engine.compiler import helper
-from fastkern.engine.simd import F64, I64, LANES, REGISTERS, WIDTH, Pointer, advance, broadcast, call_llvm, primitive, read, write
+from fastkern.engine.simd import (
+    F64,
+    I64,
+    LANES,
+    REGISTERS,
+    WIDTH,
+    Pointer,
+    advance,
+    broadcast,
+    call_llvm,
+    primitive,
+    read,
+    write,
+)
 
 ROWS = REGISTERS // 4  # half of the registers hold sums
 
@@ -18,8 +31,21 @@ def _register_block(rows: int, width: int, differences: bool) -> Any:
     Every entry is summed in order of k, so its bits do not depend on the block it falls in.
     """
 
-    @primitive(types.void, Pointer, types.int64, Pointer, types.int64, types.int64, Pointer, types.int64, types.int64, types.boolean)
-    def block(builder: Any, out: Any, out_row: Any, a: Any, a_row: Any, a_step: Any, b: Any, b_step: Any, depth: Any, add: Any) -> None:
+    @primitive(
+        types.void,
+        Pointer,
+        types.int64,
+        Pointer,
+        types.int64,
+        types.int64,
+        Pointer,
+        types.int64,
+        types.int64,
+        types.boolean,
+    )
+    def block(
+        builder: Any, out: Any, out_row: Any, a: Any, a_row: Any, a_step: Any, b: Any, b_step: Any, depth: Any, add: Any
+    ) -> None:
         zero = ir.Constant(ir.VectorType(F64, width), None)
         sums = [cgutils.alloca_once_value(builder, zero) for _ in range(rows)]
         with builder.if_then(add):
@@ -41,7 +67,20 @@ def _register_block(rows: int, width: int, differences: bool) -> Any:
 def _product(width: int, differences: bool) -> Any:
     full, pair, single = (_register_block(rows, width, differences) for rows in (ROWS, 2, 1))
 
-    def product(out: Any, out_row: int, a: Any, a_row: int, a_step: int, rows: int, b: Any, b_step: int, b_panel: int, panels: int, depth: int, add: bool) -> None:
+    def product(
+        out: Any,
+        out_row: int,
+        a: Any,
+        a_row: int,
+        a_step: int,
+        rows: int,
+        b: Any,
+        b_step: int,
+        b_panel: int,
+        panels: int,
+        depth: int,
+        add: bool,
+    ) -> None:
         r = 0
         while r < rows:
             height = ROWS if rows - r >= ROWS else min(rows - r, 2)

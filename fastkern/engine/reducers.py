@@ -10,7 +10,23 @@ from numba import types
 
 from fastkern.engine import simd
 from fastkern.engine.compiler import helper, inlined
-from fastkern.engine.simd import I64, LANES, WIDTH, Pointer, Vector, advance, any_between, bits_of, fma, keep_first, load, primitive, splat, store, total
+from fastkern.engine.simd import (
+    I64,
+    LANES,
+    WIDTH,
+    Pointer,
+    Vector,
+    advance,
+    any_between,
+    bits_of,
+    fma,
+    keep_first,
+    load,
+    primitive,
+    splat,
+    store,
+    total,
+)
 
 # A distance's bin is its bit pattern shifted by this much: the exponent and 8 bits of mantissa.
 BIN_SHIFT = 44
@@ -63,7 +79,10 @@ def _scatter(builder: Any, table: Any, addresses: Any, *powers: Any) -> None:
             # Transposed in the two steps that vector units do cheaply: pairs, then pairs of pairs.
             lanes = range(start + parity, start + LANES, 2)
             pairs = [index for lane in lanes for index in (lane, lane + WIDTH)]
-            low, high = _fixed_shuffle(builder, *powers[:2], lanes=pairs), _fixed_shuffle(builder, *powers[2:], lanes=pairs)
+            low, high = (
+                _fixed_shuffle(builder, *powers[:2], lanes=pairs),
+                _fixed_shuffle(builder, *powers[2:], lanes=pairs),
+            )
             fours = [2 * k + step for k in range(len(lanes)) for step in (0, 1, LANES, LANES + 1)]
             updates = _fixed_shuffle(builder, low, high, lanes=fours)
             for k, lane in enumerate(lanes):
@@ -78,7 +97,18 @@ def _fixed_shuffle(builder: Any, *vectors: Any, lanes: list[int]) -> Any:
 
 
 @helper
-def add_to_histogram(tile: Any, stride: int, height: int, width: int, lead: int, x_counts: Any, y_counts: Any, table: Any, lowest: int, addresses: Any) -> None:
+def add_to_histogram(
+    tile: Any,
+    stride: int,
+    height: int,
+    width: int,
+    lead: int,
+    x_counts: Any,
+    y_counts: Any,
+    table: Any,
+    lowest: int,
+    addresses: Any,
+) -> None:
     """Add w·(1, δ, δ², δ³) to each distance's bin: w counts repeats, 2⁸·δ is the offset from mid-bin."""
     repeats = splat(0.0)
     for i in range(0, stride, WIDTH):
@@ -106,7 +136,19 @@ def _add_powers(table: Any, addresses: Any, distances: Any, weight: Any) -> None
 
 
 @helper
-def tally_range(tile: Any, stride: int, height: int, width: int, lead: int, x_counts: Any, y_counts: Any, table: Any, low: float, high: float, shift: int) -> None:
+def tally_range(
+    tile: Any,
+    stride: int,
+    height: int,
+    width: int,
+    lead: int,
+    x_counts: Any,
+    y_counts: Any,
+    table: Any,
+    low: float,
+    high: float,
+    shift: int,
+) -> None:
     """Keep (count, least, greatest) of the distances in [low, high), in bins of 2^shift bit patterns."""
     for j in range(height):
         valid = min(width, j + lead)

@@ -54,7 +54,9 @@ def write(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
 def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f64"), vectors)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f64"), vectors
+    )
 
 
 def primitive(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -63,7 +65,9 @@ def primitive(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], A
     def decorate(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             values = []
-            for value, given, wanted in zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], parameters, strict=True):
+            for value, given, wanted in zip(
+                cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], parameters, strict=True
+            ):
                 if wanted == Vector and given != Vector:
                     values.append(broadcast(builder, context.cast(builder, value, given, types.float64)))
                 else:

@@ -41,7 +41,17 @@ def _round_up(count: int, multiple: int) -> int:
 
 
 @helper
-def _copy(source: Any, source_row: int, source_step: int, target: Any, target_row: int, target_step: int, rows: int, columns: int, add: bool) -> None:
+def _copy(
+    source: Any,
+    source_row: int,
+    source_step: int,
+    target: Any,
+    target_row: int,
+    target_step: int,
+    rows: int,
+    columns: int,
+    add: bool,
+) -> None:
     for r in range(rows):
         origin, destination = advance(source, r * source_row), advance(target, r * target_row)
         start = 0
@@ -71,7 +81,9 @@ def padded_columns(columns: int) -> int:
 
 
 @helper
-def _multiply_back(tile: Any, stride: int, height: int, width: int, values: Any, columns: int, out: Any, wide: int) -> None:
+def _multiply_back(
+    tile: Any, stride: int, height: int, width: int, values: Any, columns: int, out: Any, wide: int
+) -> None:
     """out += tile @ values: the half of a symmetric product that belongs to the rows of Y."""
     if columns <= _FEW_COLUMNS:
         for c in range(columns):
@@ -80,7 +92,20 @@ def _multiply_back(tile: Any, stride: int, height: int, width: int, values: Any,
         panels = wide // WIDTH
         done = panels * WIDTH
         inner_products(out, wide, tile, stride, 1, height, values, wide, WIDTH, panels, width, True)
-        narrow_inner_products(advance(out, done), wide, tile, stride, 1, height, advance(values, done), wide, LANES, (wide - done) // LANES, width, True)
+        narrow_inner_products(
+            advance(out, done),
+            wide,
+            tile,
+            stride,
+            1,
+            height,
+            advance(values, done),
+            wide,
+            LANES,
+            (wide - done) // LANES,
+            width,
+            True,
+        )
 
 
 _PROFILE = typeof(Profile(0))
@@ -88,7 +113,20 @@ _IN, _OUT = array(2, layout="A"), array(2, layout="A", writable=True)
 
 
 @entry(types.int64, _PROFILE, _IN, _IN, types.boolean, _IN, _IN, _OUT, _OUT, types.float64, types.float64, types.int64)
-def traverse(operation: int, profile: Profile, X: Any, Y: Any, diagonal: bool, x_values: Any, y_values: Any, x_out: Any, y_out: Any, low: float, high: float, shift: int) -> None:
+def traverse(
+    operation: int,
+    profile: Profile,
+    X: Any,
+    Y: Any,
+    diagonal: bool,
+    x_values: Any,
+    y_values: Any,
+    x_out: Any,
+    y_out: Any,
+    low: float,
+    high: float,
+    shift: int,
+) -> None:
     """Visit every pair of a row of X and a row of Y; with `diagonal`, Y is X and each is met once.
 
     When both sides are multiplied, y_out must be C-ordered, with `padded_columns` columns.
@@ -118,7 +156,17 @@ def traverse(operation: int, profile: Profile, X: Any, Y: Any, diagonal: bool, x
             real = min(WIDTH, width - i)
             _copy(advance(x, (i0 + i) * x_row), x_step, x_row, advance(packed, i * depth), WIDTH, 1, depth, real, False)
             # Spare lanes repeat a real row, so that their distances stay inside the histogram.
-            _copy(advance(x, i0 * x_row), x_step, 0, advance(packed, i * depth + real), WIDTH, 1, depth, WIDTH - real, False)
+            _copy(
+                advance(x, i0 * x_row),
+                x_step,
+                0,
+                advance(packed, i * depth + real),
+                WIDTH,
+                1,
+                depth,
+                WIDTH - real,
+                False,
+            )
         _clear(packed_values, 2 * stripe * wide)
         if x_values.size:
             row, step = (1, stride) if columns <= _FEW_COLUMNS else (wide, 1)
@@ -131,9 +179,13 @@ def traverse(operation: int, profile: Profile, X: Any, Y: Any, diagonal: bool, x
             lead = j0 - i0 if on_diagonal else _NO_DIAGONAL
             rows = advance(y, j0 * y_row)
             if profile.shape < INNER_PRODUCT:
-                squared_distances(tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False)
+                squared_distances(
+                    tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False
+                )
             else:
-                inner_products(tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False)
+                inner_products(
+                    tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False
+                )
             apply_profile(profile, tile, tile, height * stride)
 
             values, target = advance(v, j0 * v_row), advance(y_target, j0 * y_out_row)
@@ -148,7 +200,17 @@ def traverse(operation: int, profile: Profile, X: Any, Y: Any, diagonal: bool, x
             elif operation == TALLY:
                 tally_range(tile, stride, height, width, lead, packed_values, values, x_target, low, high, shift)
             else:
-                _copy(tile, stride, 1, advance(target, i0 * y_out_step), y_out_row, y_out_step, height, width, operation == ADD)
+                _copy(
+                    tile,
+                    stride,
+                    1,
+                    advance(target, i0 * y_out_step),
+                    y_out_row,
+                    y_out_step,
+                    height,
+                    width,
+                    operation == ADD,
+                )
                 if x_out.size and not on_diagonal:
                     mirror = advance(x_target, i0 * x_out_row + j0 * x_out_step)
                     _copy(tile, 1, stride, mirror, x_out_row, x_out_step, width, height, False)

@@ -89,7 +89,9 @@ class Pairs:
         rows, points, repeats = self.rows, self.points, self.repeats
 
         def zoom(low: int, high: int, shift: int) -> Array:
-            return rows.reduce_pairs(points, lambda X, Y: distances.tally(X, Y, repeats, low, high, shift), distances.merge_tallies)
+            return rows.reduce_pairs(
+                points, lambda X, Y: distances.tally(X, Y, repeats, low, high, shift), distances.merge_tallies
+            )
 
         middle = distances.middle_distances(self.histogram(), zoom)
         return middle[0] if middle[0] == middle[-1] else ((math.sqrt(middle[0]) + math.sqrt(middle[1])) / 2) ** 2
@@ -110,11 +112,17 @@ def _peaks(kernel: Radial, pairs: Quadrature) -> tuple[Array, tuple[float, float
         raise ValueError("The rows of X are too close together to square their distances in float64. Rescale X.")
     grid = np.arange(math.log(low), math.log(high), _GRID_STEP)
     limit = pairs.shares[0] * (1 - pairs.shares[0])
-    found = [peak.position for peak in find_peaks(grid, _curve(kernel, pairs, np.exp(grid))) if peak.height > limit * (1 + 1e-9)]
+    found = [
+        peak.position
+        for peak in find_peaks(grid, _curve(kernel, pairs, np.exp(grid)))
+        if peak.height > limit * (1 + 1e-9)
+    ]
     return np.exp(found), (low, high)
 
 
-def select(histogram: Histogram, kernel: Radial, bounds: tuple[float, float] | None = None) -> tuple[BandwidthSelection, str | None]:
+def select(
+    histogram: Histogram, kernel: Radial, bounds: tuple[float, float] | None = None
+) -> tuple[BandwidthSelection, str | None]:
     """The selection, and what to tell the user if the variance had no peak."""
     pairs, note = histogram.quadrature(histogram.zeros), None
     peaks, searched = _peaks(kernel, pairs)
@@ -136,7 +144,9 @@ def select(histogram: Histogram, kernel: Radial, bounds: tuple[float, float] | N
         peaks = peaks[(bounds[0] <= peaks) & (peaks <= bounds[1])]
     variances = _curve(kernel, pairs, candidates)
     best = np.argmax(variances)
-    return BandwidthSelection(float(candidates[best]), float(variances[best]), bounds or searched, peaks, _kernel=kernel, _pairs=pairs), note
+    return BandwidthSelection(
+        float(candidates[best]), float(variances[best]), bounds or searched, peaks, _kernel=kernel, _pairs=pairs
+    ), note
 
 
 def _check_bounds(bounds: Any) -> tuple[float, float]:
@@ -148,7 +158,14 @@ def _check_bounds(bounds: Any) -> tuple[float, float]:
     return low, high
 
 
-def maxvar_bandwidth(X: Any, landmarks: Any = None, *, bounds: tuple[float, float] | None = None, kernel: Radial = Gaussian(), seed: int = 0) -> BandwidthSelection:
+def maxvar_bandwidth(
+    X: Any,
+    landmarks: Any = None,
+    *,
+    bounds: tuple[float, float] | None = None,
+    kernel: Radial = Gaussian(),
+    seed: int = 0,
+) -> BandwidthSelection:
     """The bandwidth at which the entries of K vary most: the global maximum, from one pass.
 
     X: n × d numbers, used as given.
@@ -179,7 +196,9 @@ def maxvar_bandwidth(X: Any, landmarks: Any = None, *, bounds: tuple[float, floa
         warn(note)
     if bounds is not None and selection.bandwidth in bounds:
         side = "lower" if selection.bandwidth == bounds[0] else "upper"
-        warn(f"The bandwidth lies on the {side} bound, {selection.bandwidth:g}. Widen or omit `bounds` to find the peak.")
+        warn(
+            f"The bandwidth lies on the {side} bound, {selection.bandwidth:g}. Widen or omit `bounds` to find the peak."
+        )
     return selection
 
 

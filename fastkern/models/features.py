@@ -31,21 +31,25 @@ def is_indefinite(eigenvalues: Array) -> bool:
 class FeatureMap:
     kernel: KernelLike
     landmarks: Array
-    values: Array  # d, descending and positive; only its rough size if the basis is triangular
+    values: Array  # d, descending and positive; for a triangular basis, the factor's squared column norms
     basis: Array  # Q·d^−½, or a rotation of that
     most_negative: float = 0.0  # the lowest eigenvalue of an indefinite k(Z, Z)
 
     @classmethod
-    def build(cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False, spectral: bool = False) -> "FeatureMap":
+    def build(
+        cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False, rows: float = math.inf
+    ) -> "FeatureMap":
         """Eigenvalues at rounding level are dropped; with `floor`, all under √ε·d₁ are raised to that.
 
         If none is that small, the inverse Cholesky factor gives the same features up to a rotation,
-        five times faster. `spectral` insists on the eigenvectors.
+        several times faster, but makes `gram` dearer. It is used if that pays for so many `rows`.
         """
         small = _FLOOR if floor else ROUNDING
-        if not spectral and len(landmarks) > _ALWAYS_SPECTRAL:
+        if math.isfinite(rows) and len(landmarks) > _ALWAYS_SPECTRAL:
             with suppress(np.linalg.LinAlgError):
-                return cls._triangular(kernel, landmarks, small)
+                found = cls._triangular(kernel, landmarks, small)
+                if rows * found._large_directions() <= 3 * len(landmarks) ** 2:
+                    return found
         values, vectors = all_eigenpairs(evaluation.block(kernel, landmarks))
         most_negative = float(values[-1]) if is_indefinite(values) else 0.0
         if floor:
@@ -61,8 +65,7 @@ class FeatureMap:
         least = 1 / np.einsum("ij,ij->", basis, basis)  # at most dₘ
         if not least > small * largest:
             raise np.linalg.LinAlgError("some eigenvalue may be small")
-        sizes = np.maximum.accumulate(np.einsum("ij,ij->j", matrix, matrix)[::-1])[::-1]
-        return cls(kernel, landmarks, np.append(sizes[:-1], least), basis)
+        return cls(kernel, landmarks, np.einsum("ij,ij->j", matrix, matrix), basis)
 
     @property
     def rank(self) -> int:
@@ -70,6 +73,10 @@ class FeatureMap:
 
     def leading(self, rank: int) -> "FeatureMap":
         return replace(self, values=self.values[:rank], basis=np.ascontiguousarray(self.basis[:, :rank]))
+
+    def inverse_root(self) -> Array:
+        """k(Z, Z)^−½, symmetric. The map must have been built without `rows`."""
+        return matmul(self.basis, (self.basis * np.sqrt(self.values)).T)
 
     def __call__(self, rows: Array) -> Array:
         return expand(self.kernel, rows, self.landmarks, self.basis)
@@ -79,15 +86,23 @@ class FeatureMap:
         features = self(rows)
         return np.maximum(evaluation.diagonal(self.kernel, rows) - np.einsum("ij,ij->i", features, features), 0.0)
 
-    def gram(self, table: Table, columns: Callable[..., tuple[Array, Array | None]], count: int, *aligned: Any) -> Array:
+    def _large_directions(self) -> int:
+        """How many must go before whitening the rest amplifies its rounding only `_AMPLIFICATION`-fold."""
+        if not self.rank:
+            return 0
+        remaining = np.cumsum((self.values[::-1] / self.values[0]) ** 2) / len(self.landmarks)
+        return int(np.sum(remaining * self.values[0] * np.einsum("ij,ij->", self.basis, self.basis) > _AMPLIFICATION))
+
+    def gram(
+        self, table: Table, columns: Callable[..., tuple[Array, Array | None]], count: int, *aligned: Any
+    ) -> Array:
         """AᵀWA for A = [Φ, E], where columns(block, *aligned rows) gives E's `count` columns and weights.
 
         Summing k(X, Z)ᵀk(X, Z) and whitening afterwards costs a third of forming Φ, but multiplies
         rounding by d₁/dₘ. So the few large directions, which cause that rounding, are taken out of
         each block first and carried as features.
         """
-        m, d = len(self.landmarks), self.values
-        head = int(np.sum(d / d[0] > np.sqrt(_AMPLIFICATION * d[-1] / d[0]))) if self.rank else 0
+        m, head = len(self.landmarks), self._large_directions()
         tail = m if 2 * m * self.rank + self.rank**2 > 4 * m * head + (m + head) ** 2 else 0
         head = head if tail else self.rank
         size = tail + head + count
@@ -116,7 +131,9 @@ class FeatureMap:
         total = np.tril(table.reduce(add_up, _add_in_place, *aligned, extra=count, fixed=size * (size + _GRAM_ROWS)))
         total += np.tril(total, -1).T
         for _ in range(2 if tail else 0):  # whiten the rows, then the columns
-            total = np.vstack([total[tail : tail + head], matmul(self.basis[:, head:].T, total[:tail]), total[tail + head :]]).T
+            total = np.vstack(
+                [total[tail : tail + head], matmul(self.basis[:, head:].T, total[:tail]), total[tail + head :]]
+            ).T
         return np.ascontiguousarray(total)
 
 

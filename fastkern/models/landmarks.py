@@ -46,7 +46,9 @@ def read_landmarks(landmarks: Any, rows: int) -> int | Indices | Points | None:
     if not indices.size:
         raise ValueError("landmarks is empty")
     if indices.dtype.kind not in "iu":
-        raise TypeError(f"landmarks given as a vector must be integer row indices, not {indices.dtype}. Give points as a matrix, one in each row.")
+        raise TypeError(
+            f"landmarks given as a vector must be integer row indices, not {indices.dtype}. Give points as a matrix, one in each row."
+        )
     if (outside := indices[(indices < 0) | (indices >= rows)]).size:
         raise ValueError(f"landmarks has the row index {outside[0]}, but X has rows 0 to {rows - 1}")
     return np.unique(indices).astype(np.intp)
@@ -58,7 +60,11 @@ def most_landmarks(width: int) -> int:
 
 
 def require_room(count: int, width: int) -> None:
-    memory.require(count * (_MATRICES * count + 4 * width), f"A model with {count:,} landmarks", f"Use at most {most_landmarks(width):,} landmarks")
+    memory.require(
+        count * (_MATRICES * count + 4 * width),
+        f"A model with {count:,} landmarks",
+        f"Use at most {most_landmarks(width):,} landmarks",
+    )
 
 
 def is_definite(kernel: KernelLike, table: Table, seed: int) -> bool:
@@ -72,7 +78,16 @@ def is_definite(kernel: KernelLike, table: Table, seed: int) -> bool:
     return not is_indefinite(np.linalg.eigvalsh(matrix))
 
 
-def choose(table: Table, kernel: KernelLike, count: int, sampling: str, seed: int, *, weights: Array | None = None, tolerance: float = 0.0) -> Array:
+def choose(
+    table: Table,
+    kernel: KernelLike,
+    count: int,
+    sampling: str,
+    seed: int,
+    *,
+    weights: Array | None = None,
+    tolerance: float = 0.0,
+) -> Array:
     """Up to `count` landmarks. Pivoting stops early once they miss only `tolerance` of K's weighted trace."""
     n, rng = len(table), stream(seed, "landmarks")
     if sampling == "uniform":
@@ -80,19 +95,31 @@ def choose(table: Table, kernel: KernelLike, count: int, sampling: str, seed: in
     # The pool's factor is pool × count, so this keeps it within what the model needs anyway.
     pool = min(max(4 * count, 2048), max(2 * count, memory.budget() // (2 * (count + 2 * table.width))))
     if sampling == "kmeans":
-        return _kmeans(table.take(uniform_rows(n, max(pool, min(20 * count, memory.budget() // (4 * table.width))), rng)), count, rng)
+        return _kmeans(
+            table.take(uniform_rows(n, max(pool, min(20 * count, memory.budget() // (4 * table.width))), rng)),
+            count,
+            rng,
+        )
     rows = uniform_rows(n, pool if n <= pool else pool // 2, rng)
     points, shares = table.take(rows), np.full(len(rows), n / len(rows))
     if n > pool:
         scouts = _pivot(kernel, points, shares, min(count, _SCOUTS), 0.0, rng)
         added, their_shares = _worst_covered(table, FeatureMap.build(kernel, scouts), pool // 2, seed)
-        rows, points, shares = np.append(rows, added), np.vstack([points, table.take(added)]), np.append(shares, their_shares) / 2
+        rows, points, shares = (
+            np.append(rows, added),
+            np.vstack([points, table.take(added)]),
+            np.append(shares, their_shares) / 2,
+        )
     return _pivot(kernel, points, shares if weights is None else shares * weights[rows], count, tolerance, rng)
 
 
-def _pivot(kernel: KernelLike, points: Array, shares: Array, count: int, tolerance: float, rng: np.random.Generator) -> Array:
+def _pivot(
+    kernel: KernelLike, points: Array, shares: Array, count: int, tolerance: float, rng: np.random.Generator
+) -> Array:
     diagonal = evaluation.diagonal(kernel, points)
-    pivots = random_pivots(lambda i, j: evaluation.block(kernel, points[i], points[j]), diagonal, shares, count, tolerance, rng)
+    pivots = random_pivots(
+        lambda i, j: evaluation.block(kernel, points[i], points[j]), diagonal, shares, count, tolerance, rng
+    )
     return points[pivots] if len(pivots) else points[:1].copy()
 
 
@@ -127,7 +154,9 @@ def _kmeans(points: Array, count: int, rng: np.random.Generator) -> Array:
     centres = points[rng.integers(len(points), size=1)]
     gaps = _nearest(points, centres)[1]
     while len(centres) < count and gaps.any():
-        drawn = rng.choice(len(points), min(count - len(centres), 1 + len(centres) // 4), p=(share := gaps / gaps.max()) / share.sum())
+        drawn = rng.choice(
+            len(points), min(count - len(centres), 1 + len(centres) // 4), p=(share := gaps / gaps.max()) / share.sum()
+        )
         fresh = np.unique(points[drawn], axis=0)
         centres, gaps = np.vstack([centres, fresh]), np.minimum(gaps, _nearest(points, fresh)[1])
     for _ in range(_LLOYD_STEPS):

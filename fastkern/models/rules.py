@@ -49,9 +49,13 @@ class Neighbours:
             points = self.points[lonely]
 
             def sums(block: Array, *repeats: Array) -> Array:
-                return evaluation.product(kernel, points, block, (repeats[0] if repeats else np.ones(len(block)))[:, None])[:, 0]
+                return evaluation.product(
+                    kernel, points, block, (repeats[0] if repeats else np.ones(len(block)))[:, None]
+                )[:, 0]
 
-            lonely[lonely] = self.table.reduce(sums, np.add, *([] if self.repeats is None else [self.repeats])) - 1 < level
+            lonely[lonely] = (
+                self.table.reduce(sums, np.add, *([] if self.repeats is None else [self.repeats])) - 1 < level
+            )
         return float(np.average(lonely, weights=self.counts))
 
     def isolated(self, kernel: Radial) -> float:
@@ -65,7 +69,9 @@ def has_rule(kernel: KernelLike) -> bool:
     return isinstance(kernel, Radial) and isinstance(kernel.bandwidth, str)
 
 
-def candidates(table: Table, kernel: Radial, landmarks: int | None, seed: int, repeats: Array | None = None) -> Candidates:
+def candidates(
+    table: Table, kernel: Radial, landmarks: int | None, seed: int, repeats: Array | None = None
+) -> Candidates:
     """Apply the rule to all pairs, or for a fit on `landmarks` to a number of pairs that is linear in n."""
     n = len(table)
     if landmarks is None or (n <= max(_ALWAYS_EXACT, 8 * landmarks) and n * table.width <= memory.budget() // 2):
@@ -78,7 +84,9 @@ def candidates(table: Table, kernel: Radial, landmarks: int | None, seed: int, r
     selection, note = select(histogram, kernel)
     major = selection.peaks[1:][selection.variance_at(selection.peaks[1:]) >= _MINOR_PEAK * selection.variance]
     everything = histogram.quadrature(histogram.zeros)
-    return Candidates(selection.bandwidth, major.tolist(), float(np.sum(everything.distances * everything.shares)), note)
+    return Candidates(
+        selection.bandwidth, major.tolist(), float(np.sum(everything.distances * everything.shares)), note
+    )
 
 
 def warn_if_degenerate(table: Table, kernel: KernelLike, seed: int, repeats: Array | None = None) -> None:
@@ -113,5 +121,7 @@ def resolve(table: Table, kernel: KernelLike, landmarks: int | None, seed: int) 
     chosen = min(shares, key=shares.__getitem__)
     if chosen != found.first:
         source = "the mean squared distance" if chosen == found.mean_square else "a lower peak"
-        warn(f"The max-variance bandwidth {found.first:.4g} isolates {shares[found.first]:.0%} of the rows, so {source}, {chosen:.4g}, is used.")
+        warn(
+            f"The max-variance bandwidth {found.first:.4g} isolates {shares[found.first]:.0%} of the rows, so {source}, {chosen:.4g}, is used."
+        )
     return kernel.at(chosen)

@@ -23,7 +23,16 @@ _TOLERANCE = 1e-8
 _SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
 
 
-def kernel_pca(X: Any, ncomp: int | float = 2, *, kernel: KernelLike = Gaussian(), center: bool = True, preprocess: str = "none", categorical: Any = None, seed: int = 0) -> BiProjector:
+def kernel_pca(
+    X: Any,
+    ncomp: int | float = 2,
+    *,
+    kernel: KernelLike = Gaussian(),
+    center: bool = True,
+    preprocess: str = "none",
+    categorical: Any = None,
+    seed: int = 0,
+) -> BiProjector:
     """The exact leading eigenpairs of the n × n kernel matrix, which is not stored unless it is small.
 
     It takes a few passes of O(n²·(d + ncomp)) time, and O(n·ncomp) memory. The arguments are those
@@ -52,11 +61,17 @@ def _capacity(n: int, count: int) -> int | None:
     if n <= 16 * block and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
         memory.require(EIGH_COPIES * n * n, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
         return None
-    memory.require(n * block * (4 + _SPARE_BLOCKS) / 0.8, f"Finding {count:,} exact components of {n:,} rows", "Use nystrom_approx or fewer components")
+    memory.require(
+        n * block * (4 + _SPARE_BLOCKS) / 0.8,
+        f"Finding {count:,} exact components of {n:,} rows",
+        "Use nystrom_approx or fewer components",
+    )
     return min(8 * block, int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
 
 
-def _spectrum(table: Table, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int) -> Spectrum:
+def _spectrum(
+    table: Table, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int
+) -> Spectrum:
     rows, n = table.dense(), len(table)
     multiply = evaluation.operator(kernel, rows)
     means = multiply(np.full((n, 1), 1 / n))[:, 0] if center else np.zeros(n)
@@ -75,7 +90,14 @@ def _spectrum(table: Table, kernel: KernelLike, ncomp: int | float, center: bool
             images, count = None, n
         else:
             start = _start(table, kernel, block_size(count), centred, definite, seed)
-            values, vectors, images = leading(lambda V: centred(multiply(centred(V))), start, count, max(capacity, 2 * start.shape[1]), _TOLERANCE, scale)
+            values, vectors, images = leading(
+                lambda V: centred(multiply(centred(V))),
+                start,
+                count,
+                max(capacity, 2 * start.shape[1]),
+                _TOLERANCE,
+                scale,
+            )
         exhausted = count == n or values[-1] <= ROUNDING * max(scale, values[0])
         if isinstance(ncomp, int) or trace is None or values.sum() >= ncomp * trace or exhausted:
             break
@@ -86,10 +108,14 @@ def _spectrum(table: Table, kernel: KernelLike, ncomp: int | float, center: bool
     sdev = np.sqrt(values[:kept])
     weights = centred(vectors[:, :kept]) / sdev
     axes = Axes(kernel, rows, weights, np.einsum("i,ij->j", means, weights), np.full(n, center / n))
-    return Spectrum(axes, values[:kept], trace, 0.0 if definite else None, None if images is None else images[:, :kept] / sdev)
+    return Spectrum(
+        axes, values[:kept], trace, 0.0 if definite else None, None if images is None else images[:, :kept] / sdev
+    )
 
 
-def _start(table: Table, kernel: KernelLike, block: int, centred: Callable[[Array], Array], definite: bool, seed: int) -> Array:
+def _start(
+    table: Table, kernel: KernelLike, block: int, centred: Callable[[Array], Array], definite: bool, seed: int
+) -> Array:
     """Nyström components, with enough noise that no true direction is missing from them."""
     n = len(table)
     start = stream(seed, "start").standard_normal((n, block))

@@ -33,7 +33,9 @@ def check_ncomp(ncomp: Any) -> int | float:
 
 def refuse_share(ncomp: int | float) -> None:
     if isinstance(ncomp, float):
-        raise ValueError("ncomp cannot be a share of variance for an indefinite kernel, which has no variance. Give a count.")
+        raise ValueError(
+            "ncomp cannot be a share of variance for an indefinite kernel, which has no variance. Give a count."
+        )
 
 
 def components_to_keep(ncomp: int | float, values: Array, scale: float, trace: float | None) -> int:
@@ -50,7 +52,9 @@ def components_to_keep(ncomp: int | float, values: Array, scale: float, trace: f
         return min(ncomp, available)
     shares = np.cumsum(values[:available]) / trace
     if shares[-1] < ncomp:
-        warn(f"All {available} components together explain {shares[-1]:.1%} of the variance, short of the {ncomp:.1%} asked for. Use more landmarks.")
+        warn(
+            f"All {available} components together explain {shares[-1]:.1%} of the variance, short of the {ncomp:.1%} asked for. Use more landmarks."
+        )
     return min(available, int(shares.searchsorted(ncomp)) + 1)
 
 
@@ -91,7 +95,9 @@ class Training:
         table, sdev = self.table, np.sqrt(found.eigenvalues)
         scores = table.map(found.axes.scores, len(sdev)) if found.scores is None else found.scores
         pivot = found.axes.anchors.mean(axis=0) * self.center
-        sums = table.reduce(lambda block, rows: _Sums.of(block - pivot, rows / sdev), _Sums.merge, scores, extra=len(sdev))
+        sums = table.reduce(
+            lambda block, rows: _Sums.of(block - pivot, rows / sdev), _Sums.merge, scores, extra=len(sdev)
+        )
         signs = self._signs(scores, sums.highest * sdev, sums.lowest * sdev)
         scores *= signs
         row_mean, score_mean = (total * self.center / len(table) for total in (sums.rows, sums.scores))
@@ -102,7 +108,17 @@ class Training:
             (sums.products - len(table) * np.outer(score_mean, row_mean)) * signs[:, None],
         )
         axes = replace(found.axes.flipped(signs), origin=self.origin)
-        return BiProjector(scores, found.eigenvalues, found.approximation_error, method, self.center, self.preprocessor, _trace=found.trace, _axes=axes, _inverse=inverse)
+        return BiProjector(
+            scores,
+            found.eigenvalues,
+            found.approximation_error,
+            method,
+            self.center,
+            self.preprocessor,
+            _trace=found.trace,
+            _axes=axes,
+            _inverse=inverse,
+        )
 
     def _signs(self, scores: Any, highest: Array, lowest: Array) -> Array:
         """Make the largest score positive. Among tied ones, take that of the row which sorts first."""
@@ -114,7 +130,9 @@ class Training:
             return [min(candidates.tolist(), default=[np.inf]) for candidates in extreme]
 
         if len(tied):
-            signs[tied] = [np.sign(row[-1]) for row in self.table.reduce(first_rows, lambda a, b: list(map(min, a, b)), scores)]
+            signs[tied] = [
+                np.sign(row[-1]) for row in self.table.reduce(first_rows, lambda a, b: list(map(min, a, b)), scores)
+            ]
         return signs
 
 
@@ -131,8 +149,22 @@ class _Sums(NamedTuple):
         columns = np.ones((scores.shape[1] + 1, len(scores)))
         columns[1:] = scores.T
         with_rows, with_scores = matmul(columns, rows), matmul(columns, scores)
-        return cls(with_rows[0], with_scores[0], with_scores[1:], with_rows[1:], columns[1:].max(axis=1), columns[1:].min(axis=1))
+        return cls(
+            with_rows[0],
+            with_scores[0],
+            with_scores[1:],
+            with_rows[1:],
+            columns[1:].max(axis=1),
+            columns[1:].min(axis=1),
+        )
 
     def merge(self, other: "_Sums") -> "_Sums":
         rows, scores, squares, products = (a + b for a, b in zip(self[:4], other[:4], strict=True))
-        return _Sums(rows, scores, squares, products, np.maximum(self.highest, other.highest), np.minimum(self.lowest, other.lowest))
+        return _Sums(
+            rows,
+            scores,
+            squares,
+            products,
+            np.maximum(self.highest, other.highest),
+            np.minimum(self.lowest, other.lowest),
+        )

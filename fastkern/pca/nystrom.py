@@ -11,7 +11,15 @@ from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
 from fastkern.models.features import FeatureMap
-from fastkern.models.landmarks import SAMPLINGS, Points, choose, is_definite, most_landmarks, read_landmarks, require_room
+from fastkern.models.landmarks import (
+    SAMPLINGS,
+    Points,
+    choose,
+    is_definite,
+    most_landmarks,
+    read_landmarks,
+    require_room,
+)
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
@@ -82,7 +90,7 @@ def nystrom_approx(
         points = choose(table, kernel, asked, sampling, seed)
     else:
         points = table.take(asked) if asked.ndim == 1 else asked
-    features = FeatureMap.build(kernel, points, spectral=method != "orthogonal")
+    features = FeatureMap.build(kernel, points, rows=len(table) if method == "orthogonal" else np.inf)
     return training.projector(_spectrum(table, features, ncomp, method, rank, center, definite, seed), method)
 
 
@@ -99,14 +107,25 @@ def _default_rank(values: Array, ncomp: int | float) -> int:
     return -(-min(max(strong, 2 * wanted + 4), 6 * wanted + 40) // 16) * 16
 
 
-def _spectrum(table: Table, full: FeatureMap, ncomp: int | float, method: str, rank: int | None, center: bool, definite: bool, seed: int) -> Spectrum:
+def _spectrum(
+    table: Table,
+    full: FeatureMap,
+    ncomp: int | float,
+    method: str,
+    rank: int | None,
+    center: bool,
+    definite: bool,
+    seed: int,
+) -> Spectrum:
     n, features = len(table), full
     if not full.rank:
         components_to_keep(ncomp, full.values, 0.0, None)
     if method != "orthogonal":
         features = full.leading(rank or _default_rank(full.values, ncomp))
     if full.most_negative:
-        warn(f"The kernel is indefinite: its negative eigenvalues, down to {full.most_negative / full.values[0]:.2g} times the largest, were dropped.")
+        warn(
+            f"The kernel is indefinite: its negative eigenvalues, down to {full.most_negative / full.values[0]:.2g} times the largest, were dropped."
+        )
         if rank is None:
             # Small positive eigenvalues are as unreliable as the negative ones, and dividing by them inflates the rest.
             features = features.leading(max(1, int(np.sum(features.values > -full.most_negative))))
@@ -126,23 +145,41 @@ def _spectrum(table: Table, full: FeatureMap, ncomp: int | float, method: str, r
     vectors = vectors[:, : (kept := components_to_keep(ncomp, values, scale, trace))]
     mean = mean * center
     combined = evaluation.matmul(features.basis, np.column_stack([vectors, mean]))
-    return Spectrum(Axes(full.kernel, full.landmarks, combined[:, :-1], mean @ vectors, combined[:, -1]), values[:kept], trace, error)
+    return Spectrum(
+        Axes(full.kernel, full.landmarks, combined[:, :-1], mean @ vectors, combined[:, -1]),
+        values[:kept],
+        trace,
+        error,
+    )
 
 
-def _standard(full: FeatureMap, n: int, ncomp: int | float, center: bool, trace: float | None, error: float | None) -> Spectrum:
+def _standard(
+    full: FeatureMap, n: int, ncomp: int | float, center: bool, trace: float | None, error: float | None
+) -> Spectrum:
     m, values, basis = len(full.landmarks), full.values, full.basis
     means = np.zeros(m)
     if center:
         matrix = evaluation.block(full.kernel, full.landmarks)
         means = matrix.mean(axis=0)
         matrix -= means[:, None] + (means - means.mean())
-        values, basis = dense_leading(matrix, ncomp, full.values[0]) if isinstance(ncomp, int) else all_eigenpairs(matrix)
+        values, basis = (
+            dense_leading(matrix, ncomp, full.values[0]) if isinstance(ncomp, int) else all_eigenpairs(matrix)
+        )
     kept = components_to_keep(ncomp, values * n / m, full.values[0] * n / m, trace)
-    weights = (basis[:, :kept] - basis[:, :kept].mean(axis=0)) / np.sqrt(values[:kept]) if center else basis[:, :kept].copy()
-    return Spectrum(Axes(full.kernel, full.landmarks, weights, means @ weights, np.full(m, center / m)), values[:kept] * n / m, trace, error)
+    weights = (
+        (basis[:, :kept] - basis[:, :kept].mean(axis=0)) / np.sqrt(values[:kept]) if center else basis[:, :kept].copy()
+    )
+    return Spectrum(
+        Axes(full.kernel, full.landmarks, weights, means @ weights, np.full(m, center / m)),
+        values[:kept] * n / m,
+        trace,
+        error,
+    )
 
 
-def _trace_and_error(table: Table, full: FeatureMap, used: FeatureMap, mean: Array, center: bool, seed: int) -> tuple[float, float]:
+def _trace_and_error(
+    table: Table, full: FeatureMap, used: FeatureMap, mean: Array, center: bool, seed: int
+) -> tuple[float, float]:
     """The trace of the true K, centred or not, and the share of the uncentred trace that is missed.
 
     The diagonal is exact. K's grand mean is that of the features, over all rows, plus the mean of
@@ -150,7 +187,9 @@ def _trace_and_error(table: Table, full: FeatureMap, used: FeatureMap, mean: Arr
     """
     n, kernel = len(table), full.kernel
     trace = float(table.reduce(lambda block: evaluation.diagonal(kernel, block).sum(), np.add))
-    rows = table.take(uniform_rows(n, min(_SAMPLE, max(2 * len(full.landmarks), 2**18 // table.width)), stream(seed, "trace")))
+    rows = table.take(
+        uniform_rows(n, min(_SAMPLE, max(2 * len(full.landmarks), 2**18 // table.width)), stream(seed, "trace"))
+    )
     sample = Table(rows, "X", table.width, checked=True)
 
     def sums(block: Array) -> Array:
@@ -164,5 +203,7 @@ def _trace_and_error(table: Table, full: FeatureMap, used: FeatureMap, mean: Arr
     if center and s > 1:
         left_on_diagonal = diagonal - used_squares
         left_in_all = evaluation.product(kernel, rows, None, np.ones((s, 1))).sum() - np.sum(np.square(used_sums))
-        trace -= n * float(mean @ mean) + left_on_diagonal / s + (left_in_all - left_on_diagonal) * (n - 1) / (s * (s - 1))
+        trace -= (
+            n * float(mean @ mean) + left_on_diagonal / s + (left_in_all - left_on_diagonal) * (n - 1) / (s * (s - 1))
+        )
     return float(trace), float(error)

@@ -82,7 +82,9 @@ class BiProjector(Frozen):
         """The same model with only its first `ncomp` components."""
         if arguments.whole(ncomp, "ncomp") > self.ncomp:
             raise ValueError(f"ncomp is {ncomp}, but the model has only {self.ncomp} components")
-        return replace(self, scores=self.scores[:, :ncomp], eigenvalues=self.eigenvalues[:ncomp], _axes=self._axes.first(ncomp))
+        return replace(
+            self, scores=self.scores[:, :ncomp], eigenvalues=self.eigenvalues[:ncomp], _axes=self._axes.first(ncomp)
+        )
 
     def project_vars(self, Y: Any) -> Array:
         """Place p further variables, measured on the training rows: Yᵀ·scores·diag(sdev⁻²)/(n − 1), p × k.

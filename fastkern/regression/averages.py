@@ -37,13 +37,23 @@ def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tupl
     return rows, np.unique(values[rows], return_inverse=True)[1]
 
 
-def average_effects(smoother: Smoother, penalty: float, terms: Terms, response: Response, debias: bool, se: str, cluster: Any, level: float) -> AverageEffects:
+def average_effects(
+    smoother: Smoother,
+    penalty: float,
+    terms: Terms,
+    response: Response,
+    debias: bool,
+    se: str,
+    cluster: Any,
+    level: float,
+) -> AverageEffects:
     debias, se = arguments.flag(debias, "debias"), arguments.choice(se, "se", ("robust", "classical"))
-    if not 0 < arguments.real(level, "level") < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    level = arguments.share(level, "level")
     sample, effects = smoother.sample, Effects(smoother.kernel, smoother.anchors, terms)
     if debias and not can_debias(sample.size, len(effects.terms)):
-        raise ValueError(f"{sample.size} rows are too few to remove the bias from {len(effects.terms)} effects. Pass debias=False.")
+        raise ValueError(
+            f"{sample.size} rows are too few to remove the bias from {len(effects.terms)} effects. Pass debias=False."
+        )
     if cluster is not None:
         if se == "classical":
             raise ValueError('cluster gives robust errors, so it cannot be combined with se="classical"')
@@ -62,13 +72,20 @@ def average_effects(smoother: Smoother, penalty: float, terms: Terms, response: 
         return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
 
     space = smoother.space(penalty, trend, len(effects.terms))
-    mean_effects = sample.table.reduce(effects.summed, np.add, sample.counts, fixed=len(smoother.anchors) * len(effects.terms)) / sample.size
+    mean_effects = (
+        sample.table.reduce(effects.summed, np.add, sample.counts, fixed=len(smoother.anchors) * len(effects.terms))
+        / sample.size
+    )
     # Terms may be in any units, so each is scaled to 1 before it is squared.
     units = np.abs(mean_effects).max(axis=0)
     units[units == 0] = 1.0
     estimator = Estimator(space, mean_effects / units, trend_effects / units if debias else None)
     if cluster is not None:
-        variances, df, errors = estimator.clustered_variances(clusters, rows), count - 1.0, f"errors clustered in {count:,} groups"
+        variances, df, errors = (
+            estimator.clustered_variances(clusters, rows),
+            count - 1.0,
+            f"errors clustered in {count:,} groups",
+        )
     else:
         sums = estimator.row_sums()
         df = max(sample.size - sums.used_df, 1e-12)
@@ -82,4 +99,16 @@ def average_effects(smoother: Smoother, penalty: float, terms: Terms, response: 
     method = f"{'Shrinkage bias removed' if debias else 'Plug-in estimates, shrunk toward zero'}; {errors}; t with {df:,.0f} degrees of freedom."
     names, kinds = tuple(term.name for term in effects.terms), tuple(term.kind for term in effects.terms)
     shaped = response.shaped
-    return AverageEffects(names, shaped(estimate), shaped(error), shaped(p_values), shaped(estimate - margin), shaped(estimate + margin), float(level), df, kinds, response.names, method)
+    return AverageEffects(
+        names,
+        shaped(estimate),
+        shaped(error),
+        shaped(p_values),
+        shaped(estimate - margin),
+        shaped(estimate + margin),
+        level,
+        df,
+        kinds,
+        response.names,
+        method,
+    )

@@ -10,10 +10,10 @@ from fastkern import evaluation, memory, settings
 from fastkern.engine.passes import matmul
 from fastkern.kernels import KernelLike, Linear
 from fastkern.memory import Array, Indices
-from fastkern.models.features import FeatureMap
 from fastkern.models.landmarks import choose, most_landmarks
+from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
-from fastkern.regression.leverages import CorrectedFactor, FullSpectrum, Leverages
+from fastkern.regression.leverages import FullSpectrum, Leverages
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space
 from fastkern.regression.system import System
@@ -23,7 +23,7 @@ from fastkern.solvers.eigenpairs import EIGH_COPIES
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
 _FIRST_RANK = 400
-_VECTORS = 40  # of the points' length, held at once by a fit
+_VECTORS = 64  # of the points' length, held at once by a fit
 
 
 class Plan(NamedTuple):
@@ -41,7 +41,9 @@ class ExactSmoother(Smoother):
     def __init__(self, sample: Collapsed, kernel: KernelLike, plan: Plan) -> None:
         self.sample, self.kernel, self.plan, self.anchors = sample, kernel, plan, sample.table.dense()
         n, budget = len(self.anchors), plan.memory // 8
-        memory.require(_VECTORS * n * (n > _ALWAYS_FULL), f"An exact fit on {n:,} different rows", 'Use method="nystrom"')
+        memory.require(
+            _VECTORS * n * (n > _ALWAYS_FULL), f"An exact fit on {n:,} different rows", 'Use method="nystrom"'
+        )
         low_rank = isinstance(kernel, Linear) and n > 4 * sample.table.width + 200
         self._direct = n <= _LARGEST_DIRECT and 2.5 * n * n <= budget and not low_rank
         self._full_fits = (EIGH_COPIES + 0.5) * n * n <= budget and not low_rank
@@ -56,11 +58,21 @@ class ExactSmoother(Smoother):
         with settings.options(memory=max(self.plan.memory - 8 * _VECTORS * n, self.plan.memory // 2)):
             # Past about 12√n, building the factor costs more than the passes that it saves.
             count = min(n, int(min(rank, 12 * math.sqrt(n))), most_landmarks(sample.table.width))
-            points = choose(sample.table, self.kernel, count, "pivoted", self.plan.seed, weights=sample.mass[:, 0], tolerance=2e-4 * n * penalty)
+            points = choose(
+                sample.table,
+                self.kernel,
+                count,
+                "pivoted",
+                self.plan.seed,
+                weights=sample.mass[:, 0],
+                tolerance=2e-4 * n * penalty,
+            )
         return self._factor_on(points)
 
     def _factor_on(self, landmarks: Array) -> CorrectedFactor:
-        return CorrectedFactor(self.sample, LandmarkSmoother(self.sample, FeatureMap.build(self.kernel, landmarks)), self.plan.seed)
+        return CorrectedFactor(
+            self.sample, LandmarkSmoother(self.sample, self.kernel, landmarks, floor=False), self.plan.seed
+        )
 
     def source(self, penalty: float) -> FullSpectrum | CorrectedFactor:
         if self._source is None:
@@ -112,7 +124,11 @@ class ExactSmoother(Smoother):
 
     def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
         columns = trend(self.anchors[:1]).shape[1] + terms + self.sample.y.shape[1]
-        memory.require(4 * len(self.anchors) * columns, f"Average effects for {terms:,} terms of an exact fit", 'Fit with method="nystrom"')
+        memory.require(
+            4 * len(self.anchors) * columns,
+            f"Average effects for {terms:,} terms of an exact fit",
+            'Fit with method="nystrom"',
+        )
         return _PointSpace(self, penalty, trend)
 
 
@@ -139,7 +155,9 @@ class _PointSpace(Space):
         points, shares = sample.owners[rows], sample.shares[rows]
         deviations = np.sqrt(sample.weights[rows]) * sample.deviations(rows)
         noise_share = (1 - shares) + shares * self.noise_share[points]
-        return Rows(np.sqrt(shares) * V[points], deviations, noise_share, None if factor is None else np.sqrt(shares) * factor)
+        return Rows(
+            np.sqrt(shares) * V[points], deviations, noise_share, None if factor is None else np.sqrt(shares) * factor
+        )
 
     def at_rows(self, rows: Indices, V: Array) -> Rows:
         points, inverse = np.unique(self.sample.owners[rows], return_inverse=True)
@@ -147,4 +165,9 @@ class _PointSpace(Space):
 
     def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
         step = max(1, 2**16 // V.shape[1])
-        return np.asarray(sum(function(self._rows(slice(start, start + step), V, None)) for start in range(0, len(self.sample.y), step)))
+        return np.asarray(
+            sum(
+                function(self._rows(slice(start, start + step), V, None))
+                for start in range(0, len(self.sample.y), step)
+            )
+        )

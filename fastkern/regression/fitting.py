@@ -15,8 +15,15 @@ from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
-from fastkern.models.features import FeatureMap
-from fastkern.models.landmarks import SAMPLINGS, Points, choose, is_definite, most_landmarks, read_landmarks, require_room
+from fastkern.models.landmarks import (
+    SAMPLINGS,
+    Points,
+    choose,
+    is_definite,
+    most_landmarks,
+    read_landmarks,
+    require_room,
+)
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
 from fastkern.regression.landmark_smoother import LandmarkSmoother
@@ -76,7 +83,11 @@ def krls(
     1.0
     """
     kernel, seed, center = check_kernel(kernel), arguments.seed(seed), arguments.flag(center, "center")
-    penalty = arguments.choice(penalty, "penalty", ("loo", "gcv")) if isinstance(penalty, str) else arguments.positive(penalty, "penalty")
+    penalty = (
+        arguments.choice(penalty, "penalty", ("loo", "gcv"))
+        if isinstance(penalty, str)
+        else arguments.positive(penalty, "penalty")
+    )
     arguments.choice(method, "method", ("auto", "exact", "nystrom"))
     arguments.choice(sampling, "sampling", SAMPLINGS)
     arguments.choice(preprocess, "preprocess", METHODS)
@@ -88,19 +99,27 @@ def krls(
     preprocessor = learn(raw, preprocess, categorical, summary)
     sample, response = read_response(X, preprocessor.apply(raw).cached(), y, weights, center)
     if isinstance(penalty, str) and (sample.size < 3 or not response.varies.any()):
-        raise ValueError(f"{'y is constant' if sample.size > 2 else 'There are fewer than 3 rows'}, so no penalty can be chosen. Give a number for `penalty`.")
+        raise ValueError(
+            f"{'y is constant' if sample.size > 2 else 'There are fewer than 3 rows'}, so no penalty can be chosen. Give a number for `penalty`."
+        )
     if not is_definite(kernel, sample.table, seed):
-        raise ValueError(f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. Use Gaussian(), for example.")
+        raise ValueError(
+            f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. Use Gaussian(), for example."
+        )
     terms = _describe_columns(raw, preprocessor, summary)
 
     collapsed = _collapse_for_exact(sample, method, seed) if landmarks is None else None
     if collapsed is not None:
         sample, plan = collapsed, Plan(settings.current.get().memory, seed)
-        fit = _choose_bandwidth(sample, kernel, None, seed, lambda kernel: _Fit.of(ExactSmoother(collapsed, kernel, plan), penalty))
+        fit = _choose_bandwidth(
+            sample, kernel, None, seed, lambda kernel: _Fit.of(ExactSmoother(collapsed, kernel, plan), penalty)
+        )
     else:
         if raw.in_memory:
             sample = replace(sample, table=preprocessor.apply(raw.copied()))
-        fit = _fit_on_landmarks(sample, kernel, penalty, _given_landmarks(landmarks, sample.table, preprocessor), sampling, seed)
+        fit = _fit_on_landmarks(
+            sample, kernel, penalty, _given_landmarks(landmarks, sample.table, preprocessor), sampling, seed
+        )
 
     smoother, choice = fit
     if choice.limit:
@@ -110,9 +129,16 @@ def krls(
     fitted *= response.unit
     fitted += response.mean
     model = KernelRegression(
-        smoother.kernel, choice.penalty, response.shaped(fitted),
-        _criterion=penalty if isinstance(penalty, str) else None, _anchors=smoother.anchors, _coefficients=coefficients,
-        _sample=sample, _response=response, _terms=terms, _plan=smoother.plan if isinstance(smoother, ExactSmoother) else None,
+        smoother.kernel,
+        choice.penalty,
+        response.shaped(fitted),
+        _criterion=penalty if isinstance(penalty, str) else None,
+        _anchors=smoother.anchors,
+        _coefficients=coefficients,
+        _sample=sample,
+        _response=response,
+        _terms=terms,
+        _plan=smoother.plan if isinstance(smoother, ExactSmoother) else None,
         _checksum=None if sample.table.in_memory else checksum(sample.table),
     )
     vars(model)["_smoother"] = smoother  # saves rebuilding it for the first standard error
@@ -129,8 +155,15 @@ def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSum
             if summary.varies[column] and not two_valued[column] and count < n / 4:
                 share = ((value - summary.mean[column]) / summary.spread[column]) ** 2 * count * n / (n - count)
                 if share > 1 - _DOMINANT**-2:
-                    warn(f'In X, {raw.describe(column)}, the extreme value {value:g} dominates the standard deviation. If it is a code for missing data, remove it; otherwise use preprocess="robust".')
-    terms = Terms(preprocessor, summary.least[numeric], np.where(summary.varies, summary.greatest, summary.least)[numeric], two_valued[numeric])
+                    warn(
+                        f'In X, {raw.describe(column)}, the extreme value {value:g} dominates the standard deviation. If it is a code for missing data, remove it; otherwise use preprocess="robust".'
+                    )
+    terms = Terms(
+        preprocessor,
+        summary.least[numeric],
+        np.where(summary.varies, summary.greatest, summary.least)[numeric],
+        two_valued[numeric],
+    )
     names = [term.name for term in terms]
     if len(set(names)) < len(names):
         raise ValueError(f"Two effects would both be named {max(names, key=names.count)!r}. Rename a column of X.")
@@ -162,25 +195,37 @@ def _given_landmarks(landmarks: Any, table: Table, preprocessor: Preprocessor) -
     return table.take(asked) if isinstance(asked, np.ndarray) and asked.ndim == 1 else asked
 
 
-def _fit_on_landmarks(sample: Sample, kernel: KernelLike, penalty: float | str, given: int | Array | None, sampling: str, seed: int) -> _Fit:
+def _fit_on_landmarks(
+    sample: Sample, kernel: KernelLike, penalty: float | str, given: int | Array | None, sampling: str, seed: int
+) -> _Fit:
     most = min(len(sample.table), most_landmarks(sample.table.width))
     count = min(_FIRST_LANDMARKS, most) if given is None else given if isinstance(given, int) else len(given)
 
     def fit_with(kernel: KernelLike) -> _Fit:
-        points = given if isinstance(given, np.ndarray) else choose(sample.table, kernel, count, "pivoted" if sampling == "auto" else sampling, seed)
-        return _Fit.of(LandmarkSmoother(sample, FeatureMap.build(kernel, points, floor=True)), penalty)
+        points = (
+            given
+            if isinstance(given, np.ndarray)
+            else choose(sample.table, kernel, count, "pivoted" if sampling == "auto" else sampling, seed)
+        )
+        return _Fit.of(LandmarkSmoother(sample, kernel, points), penalty)
 
     fit = _choose_bandwidth(sample, kernel, count, seed, fit_with)
     previous = np.inf
     # Pivoting returns fewer landmarks than were asked for once they span K.
-    while given is None and len(fit.smoother.anchors) == count < most and (loss := fit.loss()) < (1 - _WORTHWHILE) * previous:
+    while (
+        given is None
+        and len(fit.smoother.anchors) == count < most
+        and (loss := fit.loss()) < (1 - _WORTHWHILE) * previous
+    ):
         kernel, count, previous = fit.smoother.kernel, min(2 * count, most), loss
         del fit
         fit = fit_with(kernel)
     return fit
 
 
-def _choose_bandwidth(sample: Sample, kernel: KernelLike, landmarks: int | None, seed: int, fit_with: Callable[[KernelLike], _Fit]) -> _Fit:
+def _choose_bandwidth(
+    sample: Sample, kernel: KernelLike, landmarks: int | None, seed: int, fit_with: Callable[[KernelLike], _Fit]
+) -> _Fit:
     """Fit at the rule's bandwidth, or if that is in doubt at whichever candidate predicts best."""
     table = sample.table
     repeats = np.bincount(sample.owners).astype(float) if isinstance(sample, Collapsed) else None
@@ -189,12 +234,18 @@ def _choose_bandwidth(sample: Sample, kernel: KernelLike, landmarks: int | None,
         return fit_with(kernel)
     found = rules.candidates(table, kernel, landmarks, seed, repeats)
     doubt = found.note or ("The variance of K has several peaks." if found.peaks else None)
-    if not doubt and found.others and (share := rules.Neighbours(table, seed, repeats).isolated(kernel.at(found.first))) > rules.MOST_ISOLATED:
+    if (
+        not doubt
+        and found.others
+        and (share := rules.Neighbours(table, seed, repeats).isolated(kernel.at(found.first))) > rules.MOST_ISOLATED
+    ):
         doubt = f"The max-variance bandwidth isolates {share:.0%} of the rows."
     if not doubt:
         return fit_with(kernel.at(found.first))
     # Only the losses are kept, so that one fit is in memory at a time.
     losses = {bandwidth: fit_with(kernel.at(bandwidth)).loss() for bandwidth in (found.first, *found.others)}
     best = min(losses, key=losses.__getitem__)
-    warn(f"{doubt} Of the bandwidths {', '.join(f'{value:.4g}' for value in losses)}, {best:.4g} has the lowest leave-one-out loss, and is used.")
+    warn(
+        f"{doubt} Of the bandwidths {', '.join(f'{value:.4g}' for value in losses)}, {best:.4g} has the lowest leave-one-out loss, and is used."
+    )
     return fit_with(kernel.at(best))

@@ -51,7 +51,13 @@ class Estimator:
             weights, residuals, _, _, noise_share = _split(rows, cuts)
             squares = residuals * residuals
             noises = np.divide(squares, noise_share, out=np.zeros(squares.shape), where=noise_share > _NULL)
-            return np.vstack([matmul((weights * weights).T, noises), squares.sum(axis=0), np.full(squares.shape[1], np.sum(1 - noise_share))])
+            return np.vstack(
+                [
+                    matmul((weights * weights).T, noises),
+                    squares.sum(axis=0),
+                    np.full(squares.shape[1], np.sum(1 - noise_share)),
+                ]
+            )
 
         sums = self.space.sum_over_rows(add_up, self.vectors)
         return RowSums(sums[:-2], sums[-2], float(sums[-1, 0]))
@@ -82,7 +88,9 @@ class Estimator:
             F = np.asarray(found.factor)
             # F leaves out K's tail. Rescaling the residuals makes up for that on the diagonal.
             implied = noise_share - found.noise_share + 1 - np.einsum("ij,ij->i", F, F)[:, None]
-            ratio = np.divide(implied, noise_share, out=np.ones(implied.shape), where=(noise_share > _NULL) & (implied > _NULL))
+            ratio = np.divide(
+                implied, noise_share, out=np.ones(implied.shape), where=(noise_share > _NULL) & (implied > _NULL)
+            )
             table = np.hstack([weights, residuals * np.sqrt(ratio), U, E, F])
             cuts = np.flatnonzero(ends[start : start + step]) + 1
             for index, piece in enumerate(np.split(table, cuts)):

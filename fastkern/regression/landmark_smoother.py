@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from fastkern import evaluation
 from fastkern.data.table import add_tuples
 from fastkern.engine.passes import matmul
 from fastkern.errors import ConvergenceError
+from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.models.features import FeatureMap, expand
 from fastkern.regression.sample import Sample
@@ -27,15 +27,17 @@ def penalised_factor(matrix: Array, penalty: float) -> Cholesky:
     try:
         return Cholesky(matrix)
     except np.linalg.LinAlgError:
-        raise ConvergenceError(f"K + {penalty:g}·I is not positive definite in float64. Use a larger penalty, and check that the kernel is positive semi-definite.") from None
+        raise ConvergenceError(
+            f"K + {penalty:g}·I is not positive definite in float64. Use a larger penalty, and check that the kernel is positive semi-definite."
+        ) from None
 
 
 class LandmarkSmoother(Smoother):
     """In its `spectrum`, the features ψ = k(x, Z)·B have the diagonal Gram matrix ΨᵀWΨ = diag(e)."""
 
-    def __init__(self, sample: Sample, features: FeatureMap) -> None:
-        self.sample, self.features = sample, features
-        self.kernel, self.anchors = features.kernel, features.landmarks
+    def __init__(self, sample: Sample, kernel: KernelLike, landmarks: Array, *, floor: bool = True) -> None:
+        self.sample, self.kernel, self.anchors = sample, kernel, landmarks
+        self.features = features = FeatureMap.build(kernel, landmarks, floor=floor, rows=len(sample.table))
         targets = sample.y.shape[1]
         gram = features.gram(sample.table, _with_weights, targets, sample.target, sample.mass)
         self._gram, self._moments = gram[:-targets, :-targets], gram[:-targets, -targets:]
@@ -131,13 +133,22 @@ class _FeatureSpace(Space):
             weighted = columns * weights
             return evaluation.product(kernel, anchors, block, weighted), matmul(columns.T, weighted)
 
-        with_anchors, among = sample.table.reduce(add_up, add_tuples, sample.y, sample.weights, extra=3 * sample.table.width)
-        self.cross, self.among, self.values, self.rank = matmul(self.basis.T, with_anchors), among, values[:, None], len(values)
+        with_anchors, among = sample.table.reduce(
+            add_up, add_tuples, sample.y, sample.weights, extra=3 * sample.table.width
+        )
+        self.cross, self.among, self.values, self.rank = (
+            matmul(self.basis.T, with_anchors),
+            among,
+            values[:, None],
+            len(values),
+        )
         self.inverses = 1 / (self.values + penalty)
         units = np.eye(self.rank + len(among), len(among), -self.rank)
         self.trend, self.response = np.hsplit(units, [-sample.y.shape[1]])
         roots = np.sqrt(values + 2 * penalty) / (values + penalty)
-        self._evaluate = partial(_evaluate, kernel, anchors, self.basis, trend, roots, int(np.sum(values > NEGLIGIBLE * penalty)))
+        self._evaluate = partial(
+            _evaluate, kernel, anchors, self.basis, trend, roots, int(np.sum(values > NEGLIGIBLE * penalty))
+        )
 
     def _onto_features(self, V: Array) -> Array:
         return self.values * V[: self.rank] + matmul(self.cross, V[self.rank :])
@@ -158,10 +169,27 @@ class _FeatureSpace(Space):
 
     def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
         sample, evaluate = self.sample, self._evaluate
-        return sample.table.reduce(lambda *rows: function(evaluate(V, *rows)), np.add, sample.y, sample.weights, extra=self.rank // 2 + V.shape[1])
+        return sample.table.reduce(
+            lambda *rows: function(evaluate(V, *rows)),
+            np.add,
+            sample.y,
+            sample.weights,
+            extra=self.rank // 2 + V.shape[1],
+        )
 
 
-def _evaluate(kernel: Any, anchors: Array, basis: Array, trend: Callable[[Array], Array], roots: Array, kept: int, V: Array, block: Array, y: Array, weights: Array) -> Rows:
+def _evaluate(
+    kernel: KernelLike,
+    anchors: Array,
+    basis: Array,
+    trend: Callable[[Array], Array],
+    roots: Array,
+    kept: int,
+    V: Array,
+    block: Array,
+    y: Array,
+    weights: Array,
+) -> Rows:
     features, scale = expand(kernel, block, anchors, basis), np.sqrt(weights)
     values = scale * (matmul(features, V[: len(roots)]) + matmul(np.hstack([trend(block), y]), V[len(roots) :]))
     features *= roots

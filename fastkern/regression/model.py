@@ -13,7 +13,7 @@ from fastkern.data.table import Table
 from fastkern.frozen import Frozen
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, read_only
-from fastkern.models.features import FeatureMap, expand
+from fastkern.models.features import expand
 from fastkern.regression import averages
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
 from fastkern.regression.landmark_smoother import LandmarkSmoother
@@ -50,7 +50,7 @@ class KernelRegression(Frozen):
 
     @property
     def method(self) -> str:
-        """"exact" or "nystrom"."""
+        """ "exact" or "nystrom"."""
         return "nystrom" if self._plan is None else "exact"
 
     @property
@@ -77,7 +77,10 @@ class KernelRegression(Frozen):
         """One for each landmark, in y's units."""
         sample, coefficients = self._sample, self._coefficients
         if isinstance(sample, Collapsed):
-            coefficients = sample.shares * coefficients[sample.owners] + sample.weights * sample.deviations(slice(None)) / self.penalty
+            coefficients = (
+                sample.shares * coefficients[sample.owners]
+                + sample.weights * sample.deviations(slice(None)) / self.penalty
+            )
         return read_only(self._response.shaped(coefficients * self._response.unit))
 
     @property
@@ -94,14 +97,23 @@ class KernelRegression(Frozen):
             centred = values - (weights * values).sum(axis=0) / response.total_weight
             return np.asarray((weights * centred * centred).sum(axis=0))
 
-        unexplained, total = variance(self.residuals.reshape(len(weights), -1) / response.unit), variance(self._sample.y)
-        return read_only(response.scalar(1 - np.divide(unexplained, total, out=np.zeros(len(total)), where=response.varies & (total > 0))))
+        unexplained, total = (
+            variance(self.residuals.reshape(len(weights), -1) / response.unit),
+            variance(self._sample.y),
+        )
+        return read_only(
+            response.scalar(
+                1 - np.divide(unexplained, total, out=np.zeros(len(total)), where=response.varies & (total > 0))
+            )
+        )
 
     @cached_property
     def loo_mse(self) -> Any:
         """The weighted mean squared error in predicting each row from the others, in y's units squared."""
         response = self._response
-        return read_only(response.scalar(self._training().diagnostics(self.penalty).loo / response.total_weight * response.unit**2))
+        return read_only(
+            response.scalar(self._training().diagnostics(self.penalty).loo / response.total_weight * response.unit**2)
+        )
 
     @cached_property
     def effective_df(self) -> float:
@@ -110,7 +122,9 @@ class KernelRegression(Frozen):
 
     def _check_rows(self) -> None:
         if self._checksum is not None and checksum(self._sample.table) != self._checksum:
-            raise ValueError("X has changed since the model was fitted. It was too large to copy, and this result needs it. Fit again.")
+            raise ValueError(
+                "X has changed since the model was fitted. It was too large to copy, and this result needs it. Fit again."
+            )
 
     def _training(self) -> Smoother:
         self._check_rows()
@@ -120,15 +134,37 @@ class KernelRegression(Frozen):
     def _smoother(self) -> Smoother:
         if self._plan is not None and isinstance(self._sample, Collapsed):
             return ExactSmoother(self._sample, self.kernel, self._plan)
-        return LandmarkSmoother(self._sample, FeatureMap.build(self.kernel, self._anchors, floor=True))
+        return LandmarkSmoother(self._sample, self.kernel, self._anchors)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_smoother"}
 
+    def typical_row(self) -> Any:
+        """In original units: each numeric column's mean over the fitted rows, or its commonest value or level."""
+        self._check_rows()
+        sample, terms = self._sample, self._terms
+        mean = (
+            sample.table.reduce(lambda block, counts: np.sum(block * counts, axis=0), np.add, sample.counts)
+            / sample.size
+        )
+        row, numeric = self.preprocessor.decode(mean[None])[0], list(self.preprocessor.numeric)
+        means = row[numeric].astype(float)
+        row[numeric] = np.where(
+            terms.two_valued, np.where(2 * means > terms.least + terms.greatest, terms.greatest, terms.least), means
+        )
+        return row
+
     def predict(self, X: Any) -> Any:
         """f at each row of X. A frame's columns are matched by name."""
-        kernel, anchors, mean, weights = self.kernel, self._anchors, self._response.mean, self._coefficients * self._response.unit
-        return self._response.shaped(self.preprocessor.read(X).map(lambda rows: expand(kernel, rows, anchors, weights) + mean, len(mean)))
+        kernel, anchors, mean, weights = (
+            self.kernel,
+            self._anchors,
+            self._response.mean,
+            self._coefficients * self._response.unit,
+        )
+        return self._response.shaped(
+            self.preprocessor.read(X).map(lambda rows: expand(kernel, rows, anchors, weights) + mean, len(mean))
+        )
 
     def predict_se(self, X: Any, kind: str = "posterior") -> Any:
         """The standard error of f at each row of X, without the noise of a new observation.
@@ -143,7 +179,12 @@ class KernelRegression(Frozen):
 
         def errors(rows: Array) -> Array:
             explained, sampling = forms(rows).T
-            return np.outer(np.sqrt(np.maximum(evaluation.diagonal(kernel, rows) - explained, 0.0) / penalty if posterior else sampling), noise)
+            return np.outer(
+                np.sqrt(
+                    np.maximum(evaluation.diagonal(kernel, rows) - explained, 0.0) / penalty if posterior else sampling
+                ),
+                noise,
+            )
 
         if self._plan is None:
             return self._response.shaped(table.map(errors, len(noise), extra=len(self._anchors) // 2))
@@ -160,34 +201,59 @@ class KernelRegression(Frozen):
         if X is None:
             self._check_rows()
         targets = weights.shape[1]
-        values = table.map(lambda rows: effects.pointwise(rows, weights).reshape(len(rows), -1), len(effects.terms) * targets, extra=2 * table.width)
+        values = table.map(
+            lambda rows: effects.pointwise(rows, weights).reshape(len(rows), -1),
+            len(effects.terms) * targets,
+            extra=2 * table.width,
+        )
         if X is None and isinstance(self._sample, Collapsed):
             values = values[self._sample.owners]
-        return {term.name: self._response.shaped(values[:, index * targets : (index + 1) * targets]) for index, term in enumerate(effects.terms)}
+        return {
+            term.name: self._response.shaped(values[:, index * targets : (index + 1) * targets])
+            for index, term in enumerate(effects.terms)
+        }
 
-    def average_effects(self, debias: bool = True, se: str = "robust", cluster: Any = None, level: float = 0.95) -> AverageEffects:
+    def average_effects(
+        self, debias: bool = True, se: str = "robust", cluster: Any = None, level: float = 0.95
+    ) -> AverageEffects:
         """The mean effect of each term over the fitted rows, with standard errors and intervals.
 
         debias: remove the shrinkage bias. Without it, the estimate is the mean of `marginal_effects`.
         se: "robust" to heteroskedasticity, or "classical".
         cluster: a label for each training row, for errors that allow correlation within a label.
         """
-        return averages.average_effects(self._training(), self.penalty, self._terms, self._response, debias, se, cluster, level)
+        return averages.average_effects(
+            self._training(), self.penalty, self._terms, self._response, debias, se, cluster, level
+        )
 
-    def summary(self, *, debias: bool | None = None, se: str = "robust", cluster: Any = None, level: float = 0.95) -> Summary:
+    def summary(
+        self, *, debias: bool | None = None, se: str = "robust", cluster: Any = None, level: float = 0.95
+    ) -> Summary:
         """The fit and its `average_effects` as a regression table. Bias is removed if there are rows enough."""
         terms, effects = list(self._terms), None
-        heading = [*self._heading(), f"Leave-one-out MSE {_listed(self.loo_mse)}; effective degrees of freedom {self.effective_df:.1f}"]
+        heading = [
+            *self._heading(),
+            f"Leave-one-out MSE {_listed(self.loo_mse)}; effective degrees of freedom {self.effective_df:.1f}",
+        ]
         if reason := why_no_effects(self.kernel, terms):
             heading.append(reason)
         else:
-            effects = self.average_effects(averages.can_debias(self._sample.size, len(terms)) if debias is None else debias, se, cluster, level)
+            effects = self.average_effects(
+                averages.can_debias(self._sample.size, len(terms)) if debias is None else debias, se, cluster, level
+            )
         return Summary(tuple(heading), effects)
 
     def _heading(self) -> list[str]:
-        how = f"Nyström on {len(self._anchors):,} landmarks" if self._plan is None else f"exact, {len(self._anchors):,} different rows"
+        how = (
+            f"Nyström on {len(self._anchors):,} landmarks"
+            if self._plan is None
+            else f"exact, {len(self._anchors):,} different rows"
+        )
         chosen = {None: "given", "loo": "by leave-one-out", "gcv": "by GCV"}[self._criterion]
-        lines = [f"Kernel regression of {', '.join(self._response.names[:6])} on {self.fitted.shape[0]:,} rows ({how})", f"{self.kernel!r}; penalty {self.penalty:.4g} ({chosen})"]
+        lines = [
+            f"Kernel regression of {', '.join(self._response.names[:6])} on {self.fitted.shape[0]:,} rows ({how})",
+            f"{self.kernel!r}; penalty {self.penalty:.4g} ({chosen})",
+        ]
         return [*lines, f"R² {_listed(self.r2)}"]
 
     def save(self, path: str | PathLike[str]) -> None:

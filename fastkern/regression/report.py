@@ -53,14 +53,23 @@ class AverageEffects(Frozen):
             names = [f"{target}: {name}" for target in self.targets for name in names]
         percent = f"{100 * self.level:g}%"
         return [["", "Estimate", "Std. error", "p", f"{percent} low", f"{percent} high"]] + [
-            [_printable(name), f"{estimate:.4g}", f"{error:.4g}", "<0.001" if p < 0.001 else f"{p:.3f}", f"{low:.4g}", f"{high:.4g}"]
+            [
+                _printable(name),
+                f"{estimate:.4g}",
+                f"{error:.4g}",
+                "<0.001" if p < 0.001 else f"{p:.3f}",
+                f"{low:.4g}",
+                f"{high:.4g}",
+            ]
             for name, (estimate, error, p, low, high) in zip(names, numbers, strict=True)
         ]
 
     def _notes(self) -> list[str]:
         notes = ["Each estimate is the mean effect over the fitted rows, not over a population.", self.method]
         if set(self.kinds) != {"slope"}:
-            notes.append("* A difference: higher value minus lower, or this level minus the first. The rest are slopes.")
+            notes.append(
+                "* A difference: higher value minus lower, or this level minus the first. The rest are slopes."
+            )
         return notes
 
     def __repr__(self) -> str:
@@ -71,7 +80,12 @@ class AverageEffects(Frozen):
 
     def _repr_html_(self) -> str:
         head, *body = self._cells()
-        rows = "".join(f'<tr><th style="text-align:left">{escape(row[0])}</th>' + "".join(f"<td>{escape(cell)}</td>" for cell in row[1:]) + "</tr>" for row in body)
+        rows = "".join(
+            f'<tr><th style="text-align:left">{escape(row[0])}</th>'
+            + "".join(f"<td>{escape(cell)}</td>" for cell in row[1:])
+            + "</tr>"
+            for row in body
+        )
         header = "".join(f"<th>{escape(cell)}</th>" for cell in head)
         return f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{_paragraph(self._notes())}'
 

@@ -60,12 +60,21 @@ def read_response(X: Any, table: Table, y: Any, weights: Any, center: bool) -> t
     summary = summarise(given)
     if not given.on_cluster:
         weights = np.asarray(weights)
-    offset, unit = summary.mean, np.where(summary.varies, summary.deviation, np.where(summary.mean != 0, np.abs(summary.mean), 1.0))
-    total, size, shift = given.reduce(lambda block, w: (w.sum(), np.count_nonzero(w), np.sum(w * ((block - offset) / unit), axis=0)), add_tuples, weights)
+    offset, unit = (
+        summary.mean,
+        np.where(summary.varies, summary.deviation, np.where(summary.mean != 0, np.abs(summary.mean), 1.0)),
+    )
+    total, size, shift = given.reduce(
+        lambda block, w: (w.sum(), np.count_nonzero(w), np.sum(w * ((block - offset) / unit), axis=0)),
+        add_tuples,
+        weights,
+    )
     if size == 0:
         raise ValueError("weights are all zero")
     mean = (offset + unit * shift / total) * center
-    sample = Sample(table, _rows_like(table, given.through(lambda block: (block - mean) / unit, given.width)), weights, int(size))
+    sample = Sample(
+        table, _rows_like(table, given.through(lambda block: (block - mean) / unit, given.width)), weights, int(size)
+    )
     is_vector = len(np.shape(y)) == 1
     names = given.columns or (("y",) if is_vector else tuple(f"y{column}" for column in range(given.width)))
     return sample, Response(mean, unit, names, is_vector, float(total), summary.varies, index)

@@ -51,7 +51,9 @@ def _squared_errors(weights: Array, squares: Array, slack: Array) -> Array:
 
     `squares` is the squared residuals, rows × fits × targets, and `slack` the diagonal of each fit's R.
     """
-    return np.array([np.einsum("if,ift->ft", weights / (slack * slack), squares), np.einsum("i,ift->ft", weights[:, 0], squares)])
+    return np.array(
+        [np.einsum("if,ift->ft", weights / (slack * slack), squares), np.einsum("i,ift->ft", weights[:, 0], squares)]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,9 @@ class Collapsed(Sample):
         the mean and variance of its deviations.
         """
         kinds = np.unique(self.weights[:, 0], return_inverse=True)[1]
-        _, first, cells, sizes = np.unique(self.owners * (kinds.max() + 1) + kinds, return_index=True, return_inverse=True, return_counts=True)
+        _, first, cells, sizes = np.unique(
+            self.owners * (kinds.max() + 1) + kinds, return_index=True, return_inverse=True, return_counts=True
+        )
         deviations = self.deviations(slice(None))
         means = np.column_stack([np.bincount(cells, column) / sizes for column in deviations.T])
         variances = np.column_stack([np.bincount(cells, column**2) / sizes for column in (deviations - means[cells]).T])
@@ -101,6 +105,12 @@ class Collapsed(Sample):
     @property
     def squared_errors(self) -> Callable[[range, Array, Array, Array], Array]:
         return self._errors_by_cell
+
+    def loo_by_point(self, residuals: Array, slack: Array) -> Array:
+        """points × targets: the weighted squared leave-one-out errors of each point's rows, at one penalty."""
+        owners, shares, weights, means, variances = self._cells
+        errors = weights * ((residuals[owners] + means) ** 2 + variances) / ((1 - shares) + shares * slack[owners]) ** 2
+        return np.column_stack([np.bincount(owners, column, len(residuals)) for column in errors.T])
 
     def _errors_by_cell(self, points: range, mass: Array, residuals: Array, slack: Array) -> Array:
         owners, shares, weights, means, variances = self._cells
@@ -131,17 +141,32 @@ def collapse(sample: Sample, most: float = np.inf) -> Collapsed | None:
         _, first, owners = np.unique(np.asarray(hashes)[:, 0], return_index=True, return_inverse=True)
         if len(first) > most:
             return None
-        memory.require(len(first) * table.width, f"An exact fit on {len(first):,} different rows", 'Use method="nystrom", which reads block by block')
+        memory.require(
+            len(first) * table.width,
+            f"An exact fit on {len(first):,} different rows",
+            'Use method="nystrom", which reads block by block',
+        )
         points = table.take(first)
         if table.reduce(lambda block, rows: np.array_equal(block, points[rows]), min, owners):  # noqa: B023
             break
-    return Collapsed(Table(points, "X", table.width, checked=True), np.asarray(sample.y), np.asarray(sample.weights), sample.size, owners)
+    return Collapsed(
+        Table(points, "X", table.width, checked=True),
+        np.asarray(sample.y),
+        np.asarray(sample.weights),
+        sample.size,
+        owners,
+    )
 
 
 def checksum(table: Table) -> int:
     """Changes if any row is edited or moved, however the table is cut into blocks."""
 
     def of_block(block: Array, rows: range) -> int:
-        return int(np.sum(row_hashes(block)[:, 0].astype(np.uint64) * (2 * np.arange(rows.start, rows[-1] + 1, dtype=np.uint64) + np.uint64(1))))
+        return int(
+            np.sum(
+                row_hashes(block)[:, 0].astype(np.uint64)
+                * (2 * np.arange(rows.start, rows[-1] + 1, dtype=np.uint64) + np.uint64(1))
+            )
+        )
 
     return table.reduce(of_block, operator.add, range(len(table)), extra=table.width) % 2**64

@@ -45,7 +45,9 @@ class System:
     def solve(self, B: Array, allowed: Array | None = None) -> Array:
         if self.factor is None:
             return self._inverse(B)
-        return conjugate_gradients(self._apply, self.precondition, B, TOLERANCE * column_norms(B) if allowed is None else allowed)
+        return conjugate_gradients(
+            self._apply, self.precondition, B, TOLERANCE * column_norms(B) if allowed is None else allowed
+        )
 
     def fit(self, target: Array) -> tuple[Array, Array]:
         """The coefficients and the fitted values, checked against the true residual."""

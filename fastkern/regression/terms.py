@@ -42,7 +42,12 @@ class Terms(Frozen):
             at = slice(position, position := position + 1)
             if self.greatest[at.start] > self.least[at.start]:
                 if self.two_valued[at.start]:
-                    yield Term(name, "difference", at, *((ends[at] - fitted.center[at]) / fitted.scale[at] for ends in (self.greatest, self.least)))
+                    yield Term(
+                        name,
+                        "difference",
+                        at,
+                        *((ends[at] - fitted.center[at]) / fitted.scale[at] for ends in (self.greatest, self.least)),
+                    )
                 else:
                     yield Term(name, "slope", at, 1 / fitted.scale[at], np.zeros(1))
 
@@ -76,7 +81,9 @@ class Effects:
         if self.slopes and isinstance(kernel, Kernel) and (slope := kernel.slope()):
             # ∂k/∂x is 2·k′·(x − z) for a radial kernel, and k′·z for one of inner products.
             self.radial, self.profile = isinstance(kernel, Radial), slope[1]
-            self.factors = np.array([self.terms[index].high[0] for index in self.slopes]) * slope[0] * (2 if self.radial else 1)
+            self.factors = (
+                np.array([self.terms[index].high[0] for index in self.slopes]) * slope[0] * (2 if self.radial else 1)
+            )
             self.middle = anchors[:, self.columns].mean(axis=0) * self.radial
             self.places = anchors[:, self.columns] - self.middle
 
@@ -85,7 +92,11 @@ class Effects:
         for index, term in enumerate(self.terms):
             if term.kind != "slope":
                 # An anchor of a third level is as far from one side as from the other.
-                telling = self.anchors[:, term.columns] @ (term.high - term.low) != 0 if term.kind == "contrast" and isinstance(self.kernel, Kernel) else np.ones(len(self.anchors), dtype=bool)
+                telling = (
+                    self.anchors[:, term.columns] @ (term.high - term.low) != 0
+                    if term.kind == "contrast" and isinstance(self.kernel, Kernel)
+                    else np.ones(len(self.anchors), dtype=bool)
+                )
                 for sign, values in ((1.0, term.high), (-1.0, term.low)) if telling.any() else ():
                     moved = rows.copy()
                     moved[:, term.columns] = values
@@ -110,7 +121,9 @@ class Effects:
         if self.slopes:
             weights = np.hstack([counts, counts * (rows[:, self.columns] - self.middle)]) if self.radial else counts
             sums = evaluation.product(self.profile, self.anchors, rows, weights)
-            out[:, self.slopes] = (sums[:, 1:] - sums[:, :1] * self.places if self.radial else sums * self.places) * self.factors
+            out[:, self.slopes] = (
+                sums[:, 1:] - sums[:, :1] * self.places if self.radial else sums * self.places
+            ) * self.factors
         for index, sign, moved, telling in self._comparisons(rows):
             out[telling, index] += sign * evaluation.product(self.kernel, self.anchors[telling], moved, counts)[:, 0]
         return out

@@ -31,14 +31,24 @@ def dense_leading(matrix: Array, count: int, scale: float = 0.0) -> tuple[Array,
     if size > 20 * block:
         start = np.random.default_rng(0).standard_normal((size, block))
         try:
-            return leading(lambda V: matmul(matrix, V), start, count, 8 * block, 1e-12, scale, passes=size // (2 * block))[:2]
+            return leading(
+                lambda V: matmul(matrix, V), start, count, 8 * block, 1e-12, scale, passes=size // (2 * block)
+            )[:2]
         except ConvergenceError:  # a crowded spectrum: by now the direct method is cheaper
             pass
     values, vectors = all_eigenpairs(matrix)
     return values[:count], vectors[:, :count]
 
 
-def leading(apply: Callable[[Array], Array], start: Array, count: int, capacity: int, tolerance: float, scale: float, passes: int = _MOST_PASSES) -> tuple[Array, Array, Array]:
+def leading(
+    apply: Callable[[Array], Array],
+    start: Array,
+    count: int,
+    capacity: int,
+    tolerance: float,
+    scale: float,
+    passes: int = _MOST_PASSES,
+) -> tuple[Array, Array, Array]:
     """The `count` largest eigenvalues, their vectors, and the operator applied to those.
 
     Block Lanczos from `start`, restarted whenever the basis would outgrow `capacity` vectors. Each
@@ -60,7 +70,11 @@ def leading(apply: Callable[[Array], Array], start: Array, count: int, capacity:
         allowed = tolerance * np.abs(values[:block]) + ROUNDING * max(scale, values[0], -values[-1])
         unfinished = _norms(fresh) > allowed
         if not unfinished[:count].any():
-            return values[:count], matmul(basis[:, :used], mixing[:, :count]), matmul(images[:, :used], mixing[:, :count])
+            return (
+                values[:count],
+                matmul(basis[:, :used], mixing[:, :count]),
+                matmul(images[:, :used], mixing[:, :count]),
+            )
         fresh = fresh[:, unfinished]
         if used + fresh.shape[1] > capacity:
             kept = max(block, capacity // 3)

@@ -11,7 +11,14 @@ _PROPOSALS = 96
 _ROUNDING = 1e-12  # a residual this far below its diagonal entry is noise
 
 
-def random_pivots(entries: Callable[[Indices, Indices | slice], Array], diagonal: Array, weights: Array, rank: int, tolerance: float, rng: np.random.Generator) -> Indices:
+def random_pivots(
+    entries: Callable[[Indices, Indices | slice], Array],
+    diagonal: Array,
+    weights: Array,
+    rank: int,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Indices:
     """Up to `rank` pivots of a positive semi-definite matrix, given `entries(rows, columns)`.
 
     Each is drawn in proportion to weight × what the earlier ones leave of its diagonal entry. It

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fastkern as fk
+from fastkern.solvers import student
+from fastkern.solvers.cholesky import Cholesky
+from fastkern.solvers.conjugate_gradients import conjugate_gradients
+from fastkern.solvers.descent import descend
+from fastkern.solvers.eigenpairs import leading
+from fastkern.solvers.pivoting import random_pivots
+
+
+def with_spectrum(rng, values):
+    vectors = np.linalg.qr(rng.normal(size=(len(values), len(values))))[0]
+    return vectors * values @ vectors.T
+
+
+@pytest.mark.parametrize("n", [1, 63, 64, 65, 200])
+def test_cholesky_matches_lapack(rng, n):
+    A, B = with_spectrum(rng, np.geomspace(1, 1e-6, n)), rng.normal(size=(n, 3))
+    factor = Cholesky(A.copy())
+    assert_allclose(factor.lower, np.linalg.cholesky(A), atol=1e-12)
+    assert_allclose(A @ factor.solve(B), B, atol=1e-7)
+    assert_allclose(factor.inverse() @ factor.lower, np.eye(n), atol=1e-10)
+
+
+def test_pivots_stop_at_the_rank_and_span_the_matrix(rng):
+    F = rng.normal(size=(400, 130))
+    A = F @ F.T
+    pivots = random_pivots(lambda i, j: A[i][:, j], A.diagonal(), np.ones(400), 300, 0.0, rng)
+    assert 130 <= len(pivots) <= 132
+    assert np.linalg.matrix_rank(F[pivots]) == 130
+
+
+def test_leading_eigenpairs_are_the_largest_not_the_biggest(rng):
+    values = np.concatenate([[5, 4, 4, 3], np.linspace(2.5, -9, 296)])
+    A = with_spectrum(rng, values)
+    found, vectors, images = leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, 0.0)
+    assert_allclose(found, values[:4], rtol=1e-12)
+    assert_allclose(images, vectors * found, atol=1e-8)
+    with pytest.raises(fk.ConvergenceError, match="did not converge"):
+        leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, 0.0, passes=3)
+
+
+def test_conjugate_gradients_solve_or_say_that_they_stalled(rng):
+    A, B = with_spectrum(rng, np.geomspace(1, 1e-3, 100)), rng.normal(size=(100, 3)) * [1, 0, 1]
+    assert_allclose(A @ conjugate_gradients(lambda V: A @ V, lambda V: V, B, np.full(3, 1e-10)), B, atol=1e-9)
+    A = with_spectrum(rng, np.geomspace(1, 1e-15, 100))
+    with pytest.raises(fk.ConvergenceError, match="stalled"):
+        conjugate_gradients(lambda V: A @ V, lambda V: V, B, np.full(3, 1e-10))
+
+
+@pytest.mark.parametrize(
+    ("vertex", "expected"), [(-3.3, (-3.3, None)), (2.4, (2.4, None)), (-9, (-5, "lower")), (9, (5, "upper"))]
+)
+def test_descent_finds_a_vertex_or_names_the_limit(vertex, expected):
+    position, limit = descend(
+        lambda x: (0.05 * (x - vertex) ** 2 if abs(x) <= 5 else np.inf, np.zeros(1)), lambda _: False, 5
+    )
+    assert (pytest.approx(position), limit) == expected
+
+
+@pytest.mark.parametrize("df", [1, 2.5, 39, 1e4, 1e7])
+def test_student_matches_scipy(df):
+    for t in (0, 0.3, 1.7, 1.8, -4, 30):
+        assert_allclose(student.two_sided_tail(t, df), 2 * stats.t.sf(abs(t), df), rtol=1e-6)
+    for level in (0.5, 0.95, 0.9999):
+        assert_allclose(student.critical_value(level, df), stats.t.isf((1 - level) / 2, df), rtol=1e-7)
