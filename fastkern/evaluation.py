@@ -21,7 +21,8 @@ def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:
     values = np.asarray(function(memory.read_only(X), memory.read_only(Y)))
     if values.shape != (len(X), len(Y)):
         raise ValueError(
-            f"kernel(X, Y) must return one value for each pair of rows, shape {(len(X), len(Y))}, but it returned shape {values.shape}"
+            f"kernel(X, Y) must return one value for each pair of rows, shape {(len(X), len(Y))}, "
+            f"but it returned shape {values.shape}"
         )
     if values.dtype.kind not in "biuf":
         raise TypeError(f"kernel(X, Y) must return real numbers, but it returned {values.dtype}")
@@ -80,7 +81,7 @@ def diagonal(kernel: KernelLike, X: Array) -> Array:
     if isinstance(kernel, Radial):
         return np.ones(len(X))
     if isinstance(kernel, Kernel):  # x·x is also the inner product of the one-column rows x·x and 1
-        return block(kernel, np.ones((1, 1)), np.einsum("ij,ij->i", X, X)[:, None])[0]
+        return block(kernel, np.ones((1, 1)), np.einsum("ij,ij->i", X, X)[:, None]).ravel()
     return np.concatenate([block(kernel, X[start : start + 32]).diagonal() for start in range(0, len(X), 32)])
 
 

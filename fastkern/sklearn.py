@@ -10,12 +10,12 @@ import numpy as np
 
 from fastkern import arguments
 from fastkern.data.inputs import numeric_table
-from fastkern.errors import FastkernWarning, missing_extra, warn
+from fastkern.errors import FastkernWarning, missing_extra
 from fastkern.kernels import Gaussian, Kernel, KernelLike, Linear, Polynomial, Sigmoid
 from fastkern.memory import Array
 from fastkern.models import rules
 from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import SAMPLINGS, Points, choose, read_landmarks, require_room
+from fastkern.models.landmarks import SAMPLINGS, requested, settle
 from fastkern.pca.exact import kernel_pca
 from fastkern.pca.nystrom import nystrom_approx
 from fastkern.regression.fitting import krls
@@ -43,7 +43,7 @@ class _KernelEstimator(BaseEstimator):
     """Reads scikit-learn's kernel parameters."""
 
     def _store(self, given: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in given.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
 
     def _kernel(self) -> KernelLike:
         name, extra = self.kernel, self.kernel_params or {}
@@ -53,7 +53,8 @@ class _KernelEstimator(BaseEstimator):
             return partial(pairwise_kernels, metric=name, **extra)
         if name == "precomputed":
             raise ValueError(
-                'kernel="precomputed" is refused: fastkern exists so that the kernel matrix is never stored. Pass the data and a kernel.'
+                'kernel="precomputed" is refused: fastkern exists so that the kernel matrix is never stored. '
+                "Pass the data and a kernel."
             )
         arguments.choice(name, "kernel", KERNEL_PARAMS)
         extra = extra if isinstance(self, Nystroem) else {}  # the others ignore these for a named kernel
@@ -63,12 +64,12 @@ class _KernelEstimator(BaseEstimator):
             if name == "rbf" and "gamma" not in extra:
                 return Gaussian(rule)
         defaults = {
-            "gamma": 1.0 if name == "chi2" and not isinstance(self, KernelPCA) else 1 / self.n_features_in_,
+            "gamma": 1.0 if name == "chi2" else 1 / self.n_features_in_,
             "degree": 3,
             "coef0": 1,
         }
         given = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
-        used = defaults | extra | {key: value for key, value in given.items() if value is not None}
+        used: dict[str, Any] = defaults | extra | {key: value for key, value in given.items() if value is not None}
         if name == "linear":
             return Linear()
         if name == "rbf":
@@ -83,7 +84,7 @@ class _KernelEstimator(BaseEstimator):
             return Polynomial(int(used["degree"]), used["gamma"], used["coef0"])
         return partial(_on_copies, metric=name, **{key: used[key] for key in KERNEL_PARAMS[name]})
 
-    def _gamma(self, kernel: KernelLike) -> float:
+    def _gamma(self, kernel: KernelLike) -> Any:
         if isinstance(kernel, Gaussian) and (isinstance(self.gamma, str) or isinstance(self.kernel, Kernel)):
             return 1 / float(kernel.bandwidth)
         return 1 / self.n_features_in_ if self.gamma is None or isinstance(self.gamma, str) else self.gamma
@@ -241,30 +242,17 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _KernelEstimat
         arguments.choice(self.sampling, "sampling", SAMPLINGS)
         if n == 1 and rules.has_rule(kernel):
             raise ValueError(f"gamma={self.gamma!r} needs at least two rows, but X has 1 sample")
-        asked = (
-            read_landmarks(self.landmarks, n)
-            if self.landmarks is not None
-            else arguments.whole(self.n_components, "n_components")
-        )
-        if isinstance(asked, int) and asked > n:
-            warn(f"n_components is {asked}, but X has only {n} rows. All of them are used.")
-        if isinstance(asked, int) and self.sampling == "uniform":  # the rows that scikit-learn would draw
-            asked = check_random_state(self.random_state or 0).permutation(n)[:asked]
-        self.component_indices_ = asked if isinstance(asked, np.ndarray) else None
-        points = (
-            numeric_table(asked.data, "landmarks", like=table).dense().copy()
-            if isinstance(asked, Points)
-            else table.take(asked)
-            if isinstance(asked, np.ndarray)
-            else None
-        )
-        count = min(n, asked) if isinstance(asked, int) else len(points)  # type: ignore[arg-type]
-        require_room(count, table.width)
+        wanted = self.landmarks
+        if wanted is None:
+            wanted = arguments.whole(self.n_components, "n_components")
+        asked = requested(wanted, table, lambda points: numeric_table(points, "landmarks", like=table).dense())
+        self.component_indices_ = np.unique(wanted) if np.ndim(wanted) == 1 else None
+        if isinstance(asked, int) and self.sampling in ("auto", "uniform"):  # the rows that scikit-learn would draw
+            self.component_indices_ = check_random_state(self.random_state or 0).permutation(n)[:asked]
+            asked = table.take(self.component_indices_)
         with self._threads():
-            self.kernel_ = rules.resolve(table, kernel, count, self._seed())
-            self.components_ = (
-                choose(table, self.kernel_, count, self.sampling, self._seed()) if points is None else points
-            )
+            self.kernel_ = rules.resolve(table, kernel, asked if isinstance(asked, int) else len(asked), self._seed())
+            self.components_ = settle(table, self.kernel_, asked, self.sampling, self._seed())
             self.normalization_ = FeatureMap.build(self.kernel_, self.components_).inverse_root()
         self.gamma_, self._n_features_out = self._gamma(self.kernel_), len(self.components_)
         return self

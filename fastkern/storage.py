@@ -68,9 +68,10 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return {_ARRAY: name}
     if _TYPES.get(type(value).__name__) is not type(value):
         raise TypeError(
-            f"A model with the callable kernel {value!r} cannot be saved, because a model file holds no code. Use a built-in kernel, or pickle the model."
+            f"A model with the callable kernel {value!r} cannot be saved, because a model file holds no code. "
+            "Use a built-in kernel, or pickle the model."
         )
-    names = value._fields if isinstance(value, tuple) else [part.name for part in fields(value)]
+    names = Plan._fields if isinstance(value, Plan) else [part.name for part in fields(value)]
     return {_TYPE: type(value).__name__} | {
         name: None if name in _NOT_SAVED else _describe(getattr(value, name), arrays) for name in names
     }
@@ -105,7 +106,8 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
 
 def _check_shapes(model: Any) -> None:
     """The compiled loops trust their input, so a file's arrays must agree with each other."""
-    width, expected = model.preprocessor.width, []
+    width = model.preprocessor.width
+    expected: list[tuple[Any, ...]] = []
     if isinstance(model, BiProjector):
         axes, inverse, k = model._axes, model._inverse, model.ncomp
         m, fitted = len(axes.anchors), len(inverse.score_mean)

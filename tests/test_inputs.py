@@ -2,7 +2,6 @@
 
 import datetime
 
-import naive
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -280,7 +279,7 @@ def test_tiny_and_degenerate_tables_with_given_settings(X):
     assert_array_equal(fit.predict(X), 3.0)
     assert_array_equal(fit.average_effects().p_value, 1.0)
     assert_allclose(fk.krls(X[:1], [2.0], kernel=KERNEL, penalty=1, center=False).fitted, [1.0])
-    assert_allclose(fk.kernel_pca(X[:2], 1, kernel=KERNEL).eigenvalues, 1 - naive.kernel_matrix(KERNEL, X[:2])[0, 1])
+    assert_allclose(fk.kernel_pca([0, 3], 1, kernel=KERNEL).eigenvalues, 1 - np.exp(-1))
 
 
 def test_one_outlier_at_1e12_changes_little(rng):

@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import cases
 import naive
@@ -88,13 +89,14 @@ def test_centred_standard_method_follows_its_formula(X):
 
 @every_method
 def test_projection_and_truncation(X, rng, fit):
+    fit = partial(fit, rank=40) if fit is FITS["double"] else fit  # its default rank depends on ncomp
     model = fit(X, 4, preprocess="standardize")
     assert_allclose(model.project(X), model.scores, atol=1e-12)
     assert_array_equal(model.project(X[7]), model.project(X)[7:8])
     short, direct = model.truncate(2), fit(X, 2, preprocess="standardize")
     assert short.shape == (300, 2)
     assert_array_equal(short.project(X), model.project(X)[:, :2])
-    assert_allclose(short.reconstruct(X[:9]), direct.reconstruct(X[:9]), atol=1e-2)
+    assert_allclose(short.reconstruct(X[:9]), direct.reconstruct(X[:9]), atol=1e-5)
     assert_allclose(short.inverse_project(short.scores[:9]), short.reconstruct(X[:9]), atol=1e-6)
     Y = rng.normal(size=(300, 5)) + 3
     assert_allclose(short.project_vars(Y), (Y - Y.mean(axis=0)).T @ short.scores / short.sdev**2 / 299, rtol=1e-9)

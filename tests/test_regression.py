@@ -227,7 +227,8 @@ def test_a_missing_value_code_is_named(xy):
     X.loc[[3, 9], "income"] = 99999
     with pytest.warns(fk.FastkernWarning, match="'income'.*99999.*robust"):
         fk.krls(X, xy[1])
-    assert fk.krls(X, xy[1], preprocess="robust").r2 > 0.8
+    with pytest.warns(fk.FastkernWarning, match="several peaks"):  # the two far rows make their own
+        assert fk.krls(X, xy[1], preprocess="robust").r2 > 0.8
 
 
 def test_summary_keeps_names_as_text(xy):

@@ -1,7 +1,7 @@
 """Tables whose rows are the chunks of a Dask array. Each task handles its chunk as a local Table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any, Self
@@ -53,7 +53,7 @@ class ClusterTable(Table):
 
     def _opener(self) -> Callable[[Any, int], Table]:
         """A function from a chunk and its first row to a local table. It holds no rows itself."""
-        shell = Table(**{part.name: getattr(self, part.name) for part in fields(self)} | {"source": None})
+        shell = Table(None, self.name, self.width, self.columns, self.labels, self.encode)
         return lambda chunk, start: replace(shell, source=chunk, first_row=start)
 
     def _parts(self, *aligned: Any) -> Iterator[tuple[int, int, Any, list[Any]]]:
@@ -61,7 +61,7 @@ class ClusterTable(Table):
         sizes = self.source.chunks[0]
         others = [
             values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel()
-            if isinstance(values, dask.array.Array)
+            if isinstance(values, _dask.array.Array)
             else values
             for values in aligned
         ]
@@ -107,7 +107,7 @@ class ClusterTable(Table):
     def reduce(
         self,
         function: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
+        merge: Callable[[Any, Any], Any],
         *aligned: Any,
         extra: int = 0,
         fixed: int = 0,

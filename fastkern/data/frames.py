@@ -50,7 +50,8 @@ def read_column(column: Any, where: str) -> tuple[Any, Labels | None]:
 
 def unsupported(where: str, kind: Any) -> TypeError:
     return TypeError(
-        f"{where} holds {kind} values. Convert them to real numbers (dates to days since some start, for example), or drop them."
+        f"{where} holds {kind} values. "
+        "Convert them to real numbers (dates to days since some start, for example), or drop them."
     )
 
 

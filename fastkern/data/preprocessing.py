@@ -133,13 +133,17 @@ class Preprocessor(Frozen):
         return table.through(encode, self.width)
 
     def __repr__(self) -> str:
-        return f"Preprocessor({self.method!r}): {len(self.numeric)} numeric and {len(self.indicators)} categorical columns, {self.width} outputs"
+        return (
+            f"Preprocessor({self.method!r}): "
+            f"{len(self.numeric)} numeric and {len(self.indicators)} categorical columns, {self.width} outputs"
+        )
 
 
 def _label_numbers(labels: Labels, where: str) -> Array:
     if text := [value for value in labels.values if isinstance(value, str)]:
         raise TypeError(
-            f"{where} was numeric when the model was fitted, but now holds text such as {text[0]!r}. Convert it to numbers."
+            f"{where} was numeric when the model was fitted, but now holds text such as {text[0]!r}. "
+            "Convert it to numbers."
         )
     return np.array(labels.values, dtype=np.float64)
 
@@ -156,7 +160,8 @@ class _Coder:
         found = _levels_of(distinct, self.labels)
         if unseen := [level for level in found if level not in self.positions]:
             raise ValueError(
-                f"{self.where} has the level {unseen[0]!r}, which was not seen in fitting. The fitted levels begin {list(self.levels[:10])}."
+                f"{self.where} has the level {unseen[0]!r}, which was not seen in fitting. "
+                f"The fitted levels begin {list(self.levels[:10])}."
             )
         return np.array([self.positions[level] for level in found])[inverse]
 
@@ -196,7 +201,8 @@ def _refuse_doubtful_text(table: Table, column: int, levels: tuple[Level, ...]) 
     where, keep = f"X, {table.describe(column)},", "or list it in `categorical` if its values really are categories."
     if 2 * sum(map(_is_number, levels)) > len(levels):
         raise TypeError(
-            f"{where} holds numbers as text, such as {next(filter(_is_number, levels))!r}. Convert it to numbers, {keep}"
+            f"{where} holds numbers as text, such as {next(filter(_is_number, levels))!r}. "
+            f"Convert it to numbers, {keep}"
         )
     if len(levels) > max(10, 0.9 * len(table)):
         raise ValueError(

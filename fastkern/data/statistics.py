@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkern.data.table import Table
-from fastkern.memory import Array
+from fastkern.memory import Array, Mask
 
 _PROBES = 255
 _SIGN_FREE = np.int64(2**63 - 1)
@@ -43,7 +43,7 @@ class ColumnSummary(NamedTuple):
         )
 
     @property
-    def varies(self) -> Array:
+    def varies(self) -> Mask:
         """False for a column that is constant, or differs only by rounding, as 0.1 + 0.2 and 0.3 do."""
         return np.asarray(self.greatest - self.least > 4 * np.spacing(np.abs(self.mean)))
 

@@ -54,8 +54,8 @@ class Table:
         if hasattr(values, "toarray"):
             values = values.toarray()
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
-        block: Array = np.require(values, np.float64, "CAE")
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        block: Array = np.require(values, np.float64, ["C", "A", "E"])
         block = block[:, None] if block.ndim == 1 else block
         if not self.checked:
             self._check(block, rows)
@@ -131,7 +131,7 @@ class Table:
     def reduce(
         self,
         function: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
+        merge: Callable[[Any, Any], Any],
         *aligned: Any,
         extra: int = 0,
         fixed: int = 0,

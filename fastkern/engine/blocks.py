@@ -9,7 +9,7 @@ from fastkern.engine import traversal
 from fastkern.engine.profiles import Profile
 from fastkern.memory import Array
 
-NOTHING = np.zeros((0, 0))
+NOTHING: Array = np.zeros((0, 0))
 
 
 def visit(

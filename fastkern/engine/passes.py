@@ -90,7 +90,7 @@ def store(blocks: Blocks, X: Array, Y: Array | None, out: Array) -> Array:
 
 def multiply(blocks: Blocks, X: Array, Y: Array | None, V: Array, U: Array | None = None) -> tuple[Array, Array]:
     """K(X, Y) @ V and, from the same entries of K if Y and U are given, K(Y, X) @ U."""
-    out = np.zeros((len(X), V.shape[1]))
+    out: Array = np.zeros((len(X), V.shape[1]))
     if Y is None:
         U, back = V, out
     else:

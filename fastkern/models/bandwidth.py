@@ -182,7 +182,7 @@ def maxvar_bandwidth(
         raise TypeError(f"kernel must be Gaussian() or Matern(), which have a bandwidth, not {kernel!r}")
     bounds = None if bounds is None else _check_bounds(bounds)
     seed, rows = arguments.seed(seed), numeric_table(X, "X")
-    chosen = read_landmarks(landmarks, len(rows))
+    chosen = None if landmarks is None else read_landmarks(landmarks, len(rows))
     if isinstance(chosen, int):
         chosen = uniform_rows(len(rows), chosen, stream(seed, "bandwidth"))
     if chosen is None:

@@ -23,7 +23,7 @@ _GRAM_ROWS = 512
 _ALWAYS_SPECTRAL = 100
 
 
-def is_indefinite(eigenvalues: Array) -> bool:
+def is_indefinite(eigenvalues: np.ndarray) -> bool:
     return bool(eigenvalues.min() < -_NEGATIVE * eigenvalues.max())
 
 
@@ -84,7 +84,8 @@ class FeatureMap:
     def uncovered(self, rows: Array) -> Array:
         """k(x, x) − ‖φ(x)‖²: what the landmarks miss of each row."""
         features = self(rows)
-        return np.maximum(evaluation.diagonal(self.kernel, rows) - np.einsum("ij,ij->i", features, features), 0.0)
+        covered: Array = np.einsum("ij,ij->i", features, features)
+        return np.maximum(evaluation.diagonal(self.kernel, rows) - covered, 0.0)
 
     def _large_directions(self) -> int:
         """How many must go before whitening the rest amplifies its rounding only `_AMPLIFICATION`-fold."""

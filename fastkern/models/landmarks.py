@@ -1,6 +1,7 @@
 """Reading the `landmarks` argument, and choosing landmarks: pivoted, uniform or k-means."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from fastkern import arguments, evaluation, memory
 from fastkern.data.table import Table
 from fastkern.engine.distances import squared_distances
 from fastkern.errors import warn
-from fastkern.kernels import Kernel, KernelLike
+from fastkern.kernels import Kernel, KernelLike, Radial
 from fastkern.memory import Array, Indices
 from fastkern.models.features import FeatureMap, is_indefinite
 from fastkern.models.sampling import stream, uniform_rows
@@ -20,6 +21,7 @@ SAMPLINGS = ("auto", "pivoted", "uniform", "kmeans")
 _MATRICES = 6.5  # m × m matrices that a model holds at its peak
 _SCOUTS = 64  # pivots used to find the rows that a uniform pool covers worst
 _LLOYD_STEPS = 15
+_OUT_OF_REACH = 1e-3  # a kernel value
 
 
 class Points(NamedTuple):
@@ -28,10 +30,8 @@ class Points(NamedTuple):
     data: Any
 
 
-def read_landmarks(landmarks: Any, rows: int) -> int | Indices | Points | None:
-    """None, a count of at most `rows`, distinct row indices in increasing order, or points."""
-    if landmarks is None:
-        return None
+def read_landmarks(landmarks: Any, rows: int) -> int | Indices | Points:
+    """A count of at most `rows`, distinct row indices in increasing order, or points."""
     dimensions = len(landmarks.shape) if hasattr(landmarks, "shape") else np.asarray(landmarks, dtype=object).ndim
     if dimensions == 0:
         if not isinstance(landmarks, Integral):
@@ -47,7 +47,8 @@ def read_landmarks(landmarks: Any, rows: int) -> int | Indices | Points | None:
         raise ValueError("landmarks is empty")
     if indices.dtype.kind not in "iu":
         raise TypeError(
-            f"landmarks given as a vector must be integer row indices, not {indices.dtype}. Give points as a matrix, one in each row."
+            f"landmarks given as a vector must be integer row indices, not {indices.dtype}. "
+            "Give points as a matrix, one in each row."
         )
     if (outside := indices[(indices < 0) | (indices >= rows)]).size:
         raise ValueError(f"landmarks has the row index {outside[0]}, but X has rows 0 to {rows - 1}")
@@ -59,12 +60,39 @@ def most_landmarks(width: int) -> int:
     return max(1, int((math.sqrt(4 * width**2 + _MATRICES * 0.9 * memory.budget()) - 2 * width) / _MATRICES))
 
 
-def require_room(count: int, width: int) -> None:
+def _require_room(count: int, width: int) -> None:
     memory.require(
         count * (_MATRICES * count + 4 * width),
         f"A model with {count:,} landmarks",
         f"Use at most {most_landmarks(width):,} landmarks",
     )
+
+
+def requested(landmarks: Any, table: Table, read_points: Callable[[Any], Array]) -> int | Array:
+    """A model's `landmarks` argument as a count or as points of its own, refused if they cannot fit."""
+    asked = read_landmarks(landmarks, len(table))
+    if isinstance(asked, Points):
+        points = read_points(asked.data)
+        _require_room(len(points), table.width)
+        return points.copy()
+    _require_room(asked if isinstance(asked, int) else len(asked), table.width)
+    return asked if isinstance(asked, int) else table.take(asked)
+
+
+def settle(table: Table, kernel: KernelLike, asked: int | Array, sampling: str, seed: int) -> Array:
+    """The landmarks themselves: so many chosen ones, or the given ones if they reach the data."""
+    if isinstance(asked, int):
+        return choose(table, kernel, asked, sampling, seed)
+
+    def reaches(rows: Array) -> bool:
+        return bool(evaluation.product(kernel, rows, asked, np.ones((len(asked), 1))).max() > _OUT_OF_REACH)
+
+    if isinstance(kernel, Radial) and not (reaches(table.read(slice(0, 64))) or table.reduce(reaches, max)):
+        raise ValueError(
+            f"The landmarks are far from the data: at bandwidth {kernel.bandwidth:g}, no row is near any of them. "
+            f"Give them in the units of X, or give a count."
+        )
+    return asked
 
 
 def is_definite(kernel: KernelLike, table: Table, seed: int) -> bool:

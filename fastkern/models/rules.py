@@ -122,6 +122,7 @@ def resolve(table: Table, kernel: KernelLike, landmarks: int | None, seed: int) 
     if chosen != found.first:
         source = "the mean squared distance" if chosen == found.mean_square else "a lower peak"
         warn(
-            f"The max-variance bandwidth {found.first:.4g} isolates {shares[found.first]:.0%} of the rows, so {source}, {chosen:.4g}, is used."
+            f"The max-variance bandwidth {found.first:.4g} isolates {shares[found.first]:.0%} of the rows, "
+            f"so {source}, {chosen:.4g}, is used."
         )
     return kernel.at(chosen)

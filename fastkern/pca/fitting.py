@@ -50,10 +50,11 @@ def components_to_keep(ncomp: int | float, values: Array, scale: float, trace: f
         if available < ncomp:
             warn(f"Only {available} of the {ncomp} components asked for exist, given these rows, kernel and landmarks.")
         return min(ncomp, available)
-    shares = np.cumsum(values[:available]) / trace
+    shares = np.cumsum(values[:available]) / (trace or np.inf)
     if shares[-1] < ncomp:
         warn(
-            f"All {available} components together explain {shares[-1]:.1%} of the variance, short of the {ncomp:.1%} asked for. Use more landmarks."
+            f"All {available} components together explain {shares[-1]:.1%} of the variance, "
+            f"short of the {ncomp:.1%} asked for. Use more landmarks."
         )
     return min(available, int(shares.searchsorted(ncomp)) + 1)
 
@@ -89,7 +90,7 @@ class Training:
 
     def points(self, data: Any) -> Array:
         points = self.preprocessor.read(data, "landmarks").dense()
-        return points.copy() if self.origin is None else points - self.origin
+        return points if self.origin is None else points - self.origin
 
     def projector(self, found: Spectrum, method: str) -> BiProjector:
         table, sdev = self.table, np.sqrt(found.eigenvalues)

@@ -11,15 +11,7 @@ from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
 from fastkern.models.features import FeatureMap
-from fastkern.models.landmarks import (
-    SAMPLINGS,
-    Points,
-    choose,
-    is_definite,
-    most_landmarks,
-    read_landmarks,
-    require_room,
-)
+from fastkern.models.landmarks import SAMPLINGS, is_definite, most_landmarks, requested, settle
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
@@ -72,24 +64,17 @@ def nystrom_approx(
     training = Training.read(X, kernel, center, preprocess, categorical)
     table = training.table
 
-    asked = read_landmarks(landmarks, len(table))
-    if asked is None:
-        asked = _default_count(table, max(int(ncomp), rank or 0))
-    elif isinstance(asked, Points):
-        asked = training.points(asked.data)
-    count = asked if isinstance(asked, int) else len(asked)
-    require_room(count, table.width)
+    if landmarks is None:
+        landmarks = _default_count(table, max(int(ncomp), rank or 0))
+    asked = requested(landmarks, table, training.points)
 
-    kernel = rules.resolve(table, kernel, count, seed)
+    kernel = rules.resolve(table, kernel, asked if isinstance(asked, int) else len(asked), seed)
     definite = is_definite(kernel, table, seed)
-    if isinstance(asked, int):
-        if sampling == "pivoted" and not definite:
-            raise ValueError('sampling="pivoted" needs a positive semi-definite kernel. Use "uniform" or "kmeans".')
-        if sampling == "auto":
-            sampling = "pivoted" if definite and method == "orthogonal" else "uniform"
-        points = choose(table, kernel, asked, sampling, seed)
-    else:
-        points = table.take(asked) if asked.ndim == 1 else asked
+    if sampling == "pivoted" and not definite:
+        raise ValueError('sampling="pivoted" needs a positive semi-definite kernel. Use "uniform" or "kmeans".')
+    if sampling == "auto":
+        sampling = "pivoted" if definite and method == "orthogonal" else "uniform"
+    points = settle(table, kernel, asked, sampling, seed)
     features = FeatureMap.build(kernel, points, rows=len(table) if method == "orthogonal" else np.inf)
     return training.projector(_spectrum(table, features, ncomp, method, rank, center, definite, seed), method)
 
@@ -124,7 +109,8 @@ def _spectrum(
         features = full.leading(rank or _default_rank(full.values, ncomp))
     if full.most_negative:
         warn(
-            f"The kernel is indefinite: its negative eigenvalues, down to {full.most_negative / full.values[0]:.2g} times the largest, were dropped."
+            "The kernel is indefinite: its negative eigenvalues, "
+            f"down to {full.most_negative / full.values[0]:.2g} times the largest, were dropped."
         )
         if rank is None:
             # Small positive eigenvalues are as unreliable as the negative ones, and dividing by them inflates the rest.

@@ -127,7 +127,8 @@ class BiProjector(Frozen):
 
         how = "exact" if self.method == "exact" else f"Nyström ({self.method}), {len(self.landmarks):,} landmarks"
         lines = [
-            f"Kernel PCA: {self.shape[0]:,} rows, {self.ncomp} components, {how}, {'centred' if self.center else 'not centred'}",
+            f"Kernel PCA: {self.shape[0]:,} rows, {self.ncomp} components, {how}, "
+            f"{'centred' if self.center else 'not centred'}",
             f"  kernel: {self.kernel!r}",
             f"  sdev: {listed(self.sdev, '.4g')}",
         ]

@@ -30,7 +30,7 @@ def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tupl
         raise ValueError(f"cluster must be a vector with a label for each row of X, but its shape is {values.shape}")
     check_alignment(cluster, "cluster", len(values), smoother.sample.y.shape[0], response.index)
     if values.dtype.kind in "mM":
-        values = np.where(np.isnat(values), None, values.astype(str))
+        values = np.where(np.isnat(values), np.array(None), values.astype(str))
     if values.dtype.kind not in "iu":  # long integer ids would collide as floats
         values = as_table(values, "cluster").dense()[:, 0]
     rows = np.flatnonzero(np.asarray(smoother.sample.weights))
@@ -96,7 +96,8 @@ def average_effects(
     ratios = np.divide(estimate, error, out=np.where(estimate == 0, 0.0, np.inf), where=error > 0)
     p_values = np.array([two_sided_tail(ratio, df) for ratio in ratios.ravel().tolist()]).reshape(ratios.shape)
     margin = critical_value(level, df) * error
-    method = f"{'Shrinkage bias removed' if debias else 'Plug-in estimates, shrunk toward zero'}; {errors}; t with {df:,.0f} degrees of freedom."
+    kind = "Shrinkage bias removed" if debias else "Plug-in estimates, shrunk toward zero"
+    method = f"{kind}; {errors}; t with {df:,.0f} degrees of freedom."
     names, kinds = tuple(term.name for term in effects.terms), tuple(term.kind for term in effects.terms)
     shaped = response.shaped
     return AverageEffects(

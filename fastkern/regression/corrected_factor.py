@@ -64,7 +64,7 @@ class _Estimate:
         system, slack, rng = self.system, self.by_factor.slack, stream(self.seed, "tails")
         passed, batch = np.zeros(len(slack)), _PROBES if memory.budget() > 16 * _PROBES * len(slack) else 8
         for _ in range(_PROBES // batch):
-            noise = np.sqrt(self.tail) * (2 * rng.integers(2, size=(batch, len(slack)), dtype=np.int8).T - 1)
+            noise = np.sqrt(self.tail) * (2.0 * rng.integers(2, size=(batch, len(slack)), dtype=np.int8).T - 1)
             from_others = system.penalty * system.precondition(noise) / slack - noise
             passed += np.einsum("ij,ij->i", from_others, from_others) / _PROBES
         return np.column_stack([self.tail, passed])
@@ -215,7 +215,7 @@ class CorrectedFactor:
             errors = (
                 found.errors[:, 0]
                 if criterion == "loo"
-                else 2 * found.errors[:, 1] * min(1.0, found.totals.df / (self.sample.size - found.totals.df))
+                else 2 * found.errors[:, 1] * min(1.0, float(found.totals.df / (self.sample.size - found.totals.df)))
             )
             return math.log(found.totals.loss(criterion, self.sample.size)), errors
 

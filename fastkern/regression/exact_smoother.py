@@ -145,10 +145,10 @@ class _PointSpace(Space):
         return matmul(A.T, B)
 
     def residualise(self, V: Array) -> Array:
-        return self.system.penalty * self.system.solve(V)
+        return self.system.penalty * self.system.solve_closely(V)
 
     def plug_in(self, H: Array) -> Array:
-        return self.system.solve(self.system.roots * H)
+        return self.system.solve_closely(self.system.roots * H)
 
     def _rows(self, rows: Indices | slice, V: Array, factor: Array | None) -> Rows:
         sample = self.sample

@@ -15,15 +15,7 @@ from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
-from fastkern.models.landmarks import (
-    SAMPLINGS,
-    Points,
-    choose,
-    is_definite,
-    most_landmarks,
-    read_landmarks,
-    require_room,
-)
+from fastkern.models.landmarks import SAMPLINGS, is_definite, most_landmarks, requested, settle
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
 from fastkern.regression.landmark_smoother import LandmarkSmoother
@@ -99,12 +91,12 @@ def krls(
     preprocessor = learn(raw, preprocess, categorical, summary)
     sample, response = read_response(X, preprocessor.apply(raw).cached(), y, weights, center)
     if isinstance(penalty, str) and (sample.size < 3 or not response.varies.any()):
-        raise ValueError(
-            f"{'y is constant' if sample.size > 2 else 'There are fewer than 3 rows'}, so no penalty can be chosen. Give a number for `penalty`."
-        )
+        cause = "y is constant" if sample.size > 2 else "There are fewer than 3 rows"
+        raise ValueError(f"{cause}, so no penalty can be chosen. Give a number for `penalty`.")
     if not is_definite(kernel, sample.table, seed):
         raise ValueError(
-            f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. Use Gaussian(), for example."
+            f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. "
+            "Use Gaussian(), for example."
         )
     terms = _describe_columns(raw, preprocessor, summary)
 
@@ -117,9 +109,10 @@ def krls(
     else:
         if raw.in_memory:
             sample = replace(sample, table=preprocessor.apply(raw.copied()))
-        fit = _fit_on_landmarks(
-            sample, kernel, penalty, _given_landmarks(landmarks, sample.table, preprocessor), sampling, seed
-        )
+        given = None
+        if landmarks is not None:
+            given = requested(landmarks, sample.table, lambda points: preprocessor.read(points, "landmarks").dense())
+        fit = _fit_on_landmarks(sample, kernel, penalty, given, "pivoted" if sampling == "auto" else sampling, seed)
 
     smoother, choice = fit
     if choice.limit:
@@ -156,7 +149,8 @@ def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSum
                 share = ((value - summary.mean[column]) / summary.spread[column]) ** 2 * count * n / (n - count)
                 if share > 1 - _DOMINANT**-2:
                     warn(
-                        f'In X, {raw.describe(column)}, the extreme value {value:g} dominates the standard deviation. If it is a code for missing data, remove it; otherwise use preprocess="robust".'
+                        f"In X, {raw.describe(column)}, the extreme value {value:g} dominates the standard deviation. "
+                        'If it is a code for missing data, remove it; otherwise use preprocess="robust".'
                     )
     terms = Terms(
         preprocessor,
@@ -186,15 +180,6 @@ def _collapse_for_exact(sample: Sample, method: str, seed: int) -> Collapsed | N
     return collapse(sample, most)
 
 
-def _given_landmarks(landmarks: Any, table: Table, preprocessor: Preprocessor) -> int | Array | None:
-    asked = read_landmarks(landmarks, len(table))
-    if isinstance(asked, Points):
-        asked = preprocessor.read(asked.data, "landmarks").dense().copy()
-    if asked is not None:
-        require_room(asked if isinstance(asked, int) else len(asked), table.width)
-    return table.take(asked) if isinstance(asked, np.ndarray) and asked.ndim == 1 else asked
-
-
 def _fit_on_landmarks(
     sample: Sample, kernel: KernelLike, penalty: float | str, given: int | Array | None, sampling: str, seed: int
 ) -> _Fit:
@@ -202,11 +187,7 @@ def _fit_on_landmarks(
     count = min(_FIRST_LANDMARKS, most) if given is None else given if isinstance(given, int) else len(given)
 
     def fit_with(kernel: KernelLike) -> _Fit:
-        points = (
-            given
-            if isinstance(given, np.ndarray)
-            else choose(sample.table, kernel, count, "pivoted" if sampling == "auto" else sampling, seed)
-        )
+        points = settle(sample.table, kernel, count if given is None else given, sampling, seed)
         return _Fit.of(LandmarkSmoother(sample, kernel, points), penalty)
 
     fit = _choose_bandwidth(sample, kernel, count, seed, fit_with)
@@ -246,6 +227,7 @@ def _choose_bandwidth(
     losses = {bandwidth: fit_with(kernel.at(bandwidth)).loss() for bandwidth in (found.first, *found.others)}
     best = min(losses, key=losses.__getitem__)
     warn(
-        f"{doubt} Of the bandwidths {', '.join(f'{value:.4g}' for value in losses)}, {best:.4g} has the lowest leave-one-out loss, and is used."
+        f"{doubt} Of the bandwidths {', '.join(f'{value:.4g}' for value in losses)}, "
+        f"{best:.4g} has the lowest leave-one-out loss, and is used."
     )
     return fit_with(kernel.at(best))

@@ -28,7 +28,8 @@ def penalised_factor(matrix: Array, penalty: float) -> Cholesky:
         return Cholesky(matrix)
     except np.linalg.LinAlgError:
         raise ConvergenceError(
-            f"K + {penalty:g}·I is not positive definite in float64. Use a larger penalty, and check that the kernel is positive semi-definite."
+            f"K + {penalty:g}·I is not positive definite in float64. "
+            "Use a larger penalty, and check that the kernel is positive semi-definite."
         ) from None
 
 
@@ -48,6 +49,10 @@ class LandmarkSmoother(Smoother):
         """e, B and ΨᵀW·target."""
         values, rotation = all_eigenpairs(self._gram)
         return np.maximum(values, 0.0), matmul(self.features.basis, rotation), matmul(rotation.T, self._moments)
+
+    @property
+    def trace(self) -> float:
+        return float(self._gram.trace())
 
     @property
     def penalties(self) -> Array:

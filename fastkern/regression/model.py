@@ -123,7 +123,8 @@ class KernelRegression(Frozen):
     def _check_rows(self) -> None:
         if self._checksum is not None and checksum(self._sample.table) != self._checksum:
             raise ValueError(
-                "X has changed since the model was fitted. It was too large to copy, and this result needs it. Fit again."
+                "X has changed since the model was fitted. It was too large to copy, and this result needs it. "
+                "Fit again."
             )
 
     def _training(self) -> Smoother:

@@ -87,7 +87,10 @@ class AverageEffects(Frozen):
             for row in body
         )
         header = "".join(f"<th>{escape(cell)}</th>" for cell in head)
-        return f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{_paragraph(self._notes())}'
+        return (
+            '<table class="tex2jax_ignore '
+            f'mathjax_ignore"><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{_paragraph(self._notes())}'
+        )
 
 
 def _paragraph(lines: list[str] | tuple[str, ...]) -> str:

@@ -9,7 +9,7 @@ from fastkern.data.inputs import aligned_table, index_of
 from fastkern.data.statistics import summarise
 from fastkern.data.table import Table, add_tuples
 from fastkern.frozen import Frozen
-from fastkern.memory import Array
+from fastkern.memory import Array, Mask
 from fastkern.regression.sample import Sample
 
 
@@ -22,7 +22,7 @@ class Response(Frozen):
     names: tuple[str, ...]
     is_vector: bool
     total_weight: float
-    varies: Array
+    varies: Mask
     index: Any = None  # X's pandas index, to check a later `cluster` against; not saved
 
     def shaped(self, values: Any) -> Any:

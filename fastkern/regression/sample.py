@@ -76,7 +76,7 @@ class Collapsed(Sample):
     @cached_property
     def shares(self) -> Array:
         """rows × 1: each row's share of its point's mass."""
-        return np.divide(self.weights, self.mass[self.owners], out=np.zeros(self.weights.shape), where=self.weights > 0)
+        return np.asarray(self.weights / np.where(self.mass > 0, self.mass, 1.0)[self.owners])
 
     @cached_property
     def target(self) -> Array:
@@ -130,7 +130,7 @@ def row_hashes(rows: Array, salt: int = 0) -> Array:
     for multipliers in stream(salt, "hash").integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64):
         bits ^= bits >> np.uint64(32)
         bits *= multipliers | np.uint64(1)
-    return (np.einsum("ij->i", bits) >> np.uint64(12)).astype(np.float64)[:, None]
+    return np.asarray(np.einsum("ij->i", bits) >> np.uint64(12), dtype=np.float64)[:, None]
 
 
 def collapse(sample: Sample, most: float = np.inf) -> Collapsed | None:

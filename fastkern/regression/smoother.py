@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,8 @@ class Diagnostics(NamedTuple):
 
     loo: Array  # weighted squared leave-one-out errors, for each target
     rss: Array  # weighted squared residuals, for each target
-    df: Array  # the trace of S
-    residual_df: Array  # the trace of R²
+    df: Any  # the trace of S
+    residual_df: Any  # the trace of R²
 
     def loss(self, criterion: str, rows: int) -> Array:
         if criterion == "loo":

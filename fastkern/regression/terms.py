@@ -10,7 +10,7 @@ from fastkern import evaluation
 from fastkern.data.preprocessing import INDICATOR, Preprocessor
 from fastkern.frozen import Frozen
 from fastkern.kernels import Kernel, KernelLike, Radial
-from fastkern.memory import Array
+from fastkern.memory import Array, Mask
 
 
 class Term(NamedTuple):
@@ -28,7 +28,7 @@ class Terms(Frozen):
     preprocessor: Preprocessor
     least: Array
     greatest: Array  # equal to `least` for a constant column, which has no effect
-    two_valued: Array
+    two_valued: Mask
 
     def __iter__(self) -> Iterator[Term]:
         fitted, position = self.preprocessor, 0
@@ -87,7 +87,7 @@ class Effects:
             self.middle = anchors[:, self.columns].mean(axis=0) * self.radial
             self.places = anchors[:, self.columns] - self.middle
 
-    def _comparisons(self, rows: Array) -> Iterator[tuple[int, float, Array, Array]]:
+    def _comparisons(self, rows: Array) -> Iterator[tuple[int, float, Array, Mask]]:
         """(term, sign, the rows moved to one side, which anchors tell the sides apart)."""
         for index, term in enumerate(self.terms):
             if term.kind != "slope":

@@ -21,7 +21,7 @@ class Cholesky:
         for panel in self.panels:
             before, below = slice(panel.start), matrix[panel.stop :, panel]
             add_row_products(matrix[panel.start :, panel], matrix[panel.start :, before], -matrix[panel, before])
-            matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel])
+            matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel]).astype(float)
             matrix[panel, panel.stop :] = 0.0
             self.inverses.append(inverse := np.tril(np.linalg.inv(corner)))
             # Multiplying by an inverse is fast but loses digits; one correction restores them.

@@ -42,7 +42,7 @@ def random_pivots(
         if accepted:
             rows = entries(proposed[accepted], slice(None))
             add_row_products(rows, -known[accepted], factor[:done].T)
-            factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower), rows)
+            factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower).astype(float), rows)
             residual -= np.einsum("ij,ij->j", rows, rows)
             pivots = np.append(pivots, proposed[accepted])
             residual[pivots] = 0.0
