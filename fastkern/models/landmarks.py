@@ -55,14 +55,20 @@ def read_landmarks(landmarks: Any, rows: int) -> int | Indices | Points:
     return np.unique(indices).astype(np.intp)
 
 
+def _blocks_in_flight() -> int:
+    """Room for the threads' blocks of rows, which the allocator keeps between passes."""
+    return min(2 * memory.budget() // 5, 2**22)
+
+
 def most_landmarks(width: int) -> int:
     """How many landmarks with this many columns the working memory can serve."""
-    return max(1, int((math.sqrt(4 * width**2 + _MATRICES * 0.9 * memory.budget()) - 2 * width) / _MATRICES))
+    room = memory.budget() - _blocks_in_flight()
+    return max(1, int((math.sqrt(4 * width**2 + _MATRICES * room) - 2 * width) / _MATRICES))
 
 
 def _require_room(count: int, width: int) -> None:
     memory.require(
-        count * (_MATRICES * count + 4 * width),
+        count * (_MATRICES * count + 4 * width) + _blocks_in_flight(),
         f"A model with {count:,} landmarks",
         f"Use at most {most_landmarks(width):,} landmarks",
     )

@@ -165,7 +165,7 @@ class CorrectedFactor:
     @cached_property
     def _on_grid(self) -> tuple[Diagnostics, Array, Array]:
         penalties = self.factor.penalties
-        return self._scan(penalties, 1 / (self.factor.spectrum[0][:, None] + penalties[::_STRIDE]))
+        return self._scan(penalties, 1 / (self.factor.spectrum.values[:, None] + penalties[::_STRIDE]))
 
     def _estimate(self, penalty: float, tail: Array, by_factor: Leverages, tolerance: float) -> _Estimate:
         return _Estimate(
@@ -229,7 +229,7 @@ class CorrectedFactor:
         return Choice(float(penalties[start] * ratio**step), limit)
 
     def at(self, penalty: float) -> tuple[Leverages, Diagnostics]:
-        values = self.factor.spectrum[0]
+        values = self.factor.spectrum.values
         weights = np.column_stack([1 / (values + penalty), (values + 2 * penalty) / (values + penalty) ** 2])
         curve, tail, diagonals = self._scan(np.array([penalty]), weights)
         estimate = self._estimate(penalty, tail, Leverages(*np.hsplit(diagonals, 2)), 0.01)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,38 +34,58 @@ def penalised_factor(matrix: Array, penalty: float) -> Cholesky:
         ) from None
 
 
-class LandmarkSmoother(Smoother):
-    """In its `spectrum`, the features ψ = k(x, Z)·B have the diagonal Gram matrix ΨᵀWΨ = diag(e)."""
+class _Gram(NamedTuple):
+    """Features Φ = k(x, Z)·basis, with ΦᵀWΦ and ΦᵀW·target. One penalty needs no more."""
 
+    matrix: Array
+    basis: Array
+    moments: Array
+
+
+class Spectrum(NamedTuple):
+    """The same after a rotation that makes ΨᵀWΨ = diag(values), which serves every penalty."""
+
+    values: Array
+    basis: Array
+    moments: Array
+
+
+class LandmarkSmoother(Smoother):
     def __init__(self, sample: Sample, kernel: KernelLike, landmarks: Array, *, floor: bool = True) -> None:
         self.sample, self.kernel, self.anchors = sample, kernel, landmarks
-        self.features = features = FeatureMap.build(kernel, landmarks, floor=floor, rows=len(sample.table))
-        targets = sample.y.shape[1]
+        features, targets = FeatureMap.build(kernel, landmarks, floor=floor, rows=len(sample.table)), sample.y.shape[1]
         gram = features.gram(sample.table, _with_weights, targets, sample.target, sample.mass)
-        self._gram, self._moments = gram[:-targets, :-targets], gram[:-targets, -targets:]
+        self._form: _Gram | Spectrum = _Gram(gram[:-targets, :-targets], features.basis, gram[:-targets, -targets:])
+        self.trace = float(self._form.matrix.trace())
         self._diagnosed: dict[float, Diagnostics] = {}
 
-    @cached_property
-    def spectrum(self) -> tuple[Array, Array, Array]:
-        """e, B and ΨᵀW·target."""
-        values, rotation = all_eigenpairs(self._gram)
-        return np.maximum(values, 0.0), matmul(self.features.basis, rotation), matmul(rotation.T, self._moments)
-
     @property
-    def trace(self) -> float:
-        return float(self._gram.trace())
+    def spectrum(self) -> Spectrum:
+        if isinstance(form := self._form, _Gram):
+            values, rotation = all_eigenpairs(form.matrix)
+            form = Spectrum(np.maximum(values, 0.0), matmul(form.basis, rotation), matmul(rotation.T, form.moments))
+            self._form = form
+        return form
 
     @property
     def penalties(self) -> Array:
-        return penalty_grid(float(self.spectrum[0].max(initial=0.0)))
+        return penalty_grid(float(self.spectrum.values.max(initial=0.0)))
+
+    def _inverse(self, penalty: float) -> tuple[_Gram | Spectrum, Callable[[Array], Array]]:
+        """The current form, and a function that divides by its Gram matrix plus the penalty."""
+        if isinstance(form := self._form, _Gram):
+            return form, penalised_factor(form.matrix.copy(), penalty).solve
+        shifted = form.values[:, None] + penalty
+        return form, lambda moments: moments / shifted
 
     def ridge(self, penalty: float) -> Callable[[Array], Array]:
         """A function from k(Z, X)·W·v to the coefficients of the fit to v."""
-        factor, basis = penalised_factor(self._gram.copy(), penalty), self.features.basis
-        return lambda cross: matmul(basis, factor.solve(matmul(cross.T, basis).T))
+        (_, basis, _), divide = self._inverse(penalty)
+        return lambda cross: matmul(basis, divide(matmul(cross.T, basis).T))
 
     def fit(self, penalty: float) -> tuple[Array, Array]:
-        coefficients = matmul(self.features.basis, penalised_factor(self._gram.copy(), penalty).solve(self._moments))
+        form, divide = self._inverse(penalty)
+        coefficients = matmul(form.basis, divide(form.moments))
         predict = partial(expand, self.kernel, landmarks=self.anchors, coefficients=coefficients)
         return coefficients, self.sample.table.map(predict, coefficients.shape[1])
 
@@ -85,7 +106,9 @@ class LandmarkSmoother(Smoother):
             return errors(points, mass, residuals, np.maximum(1 - mass * matmul(features, inverses), LEAST_SLACK))
 
         aligned = range(len(sample.table)), sample.target, sample.mass
-        loo, rss = sample.table.reduce(add_up, np.add, *aligned, extra=len(anchors) // 2 + 2 * fits.shape[1])
+        loo, rss = sample.table.reduce(
+            add_up, np.add, *aligned, extra=len(anchors) + 2 * fits.shape[1], fixed=basis.size // 4
+        )
         shrinkage = values[:, None] * inverses
         return Diagnostics(loo, rss, shrinkage.sum(axis=0), sample.size - (shrinkage * (2 - shrinkage)).sum(axis=0))
 
@@ -179,7 +202,8 @@ class _FeatureSpace(Space):
             np.add,
             sample.y,
             sample.weights,
-            extra=self.rank // 2 + V.shape[1],
+            extra=self.rank + V.shape[1],
+            fixed=self.basis.size // 4,
         )
 
 

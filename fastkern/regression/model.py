@@ -188,7 +188,7 @@ class KernelRegression(Frozen):
             )
 
         if self._plan is None:
-            return self._response.shaped(table.map(errors, len(noise), extra=len(self._anchors) // 2))
+            return self._response.shaped(table.map(errors, len(noise), extra=len(self._anchors)))
         return self._response.shaped(errors(table.dense()))  # one solver at a time, with all the threads
 
     def marginal_effects(self, X: Any = None) -> dict[str, Any]:

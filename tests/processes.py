@@ -1,0 +1,45 @@
+"""Runs a snippet in a fresh interpreter, with some data ready."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+PRELUDE = """
+import sys, time
+import numpy as np
+import fastkern as fk
+
+def data(n, d=3):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    return X, np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.3, n)
+
+def answer(_=None):
+    X, y = data(3000)
+    fit = fk.krls(X, y, landmarks=40)
+    return [fit.kernel.bandwidth, fit.loo_mse, float(fk.kernel_pca(X, 1).sdev[0]), fk.median_bandwidth(X)]
+"""
+
+
+def start(folder, code, *, before=(), **environment):
+    """`before` is a command that wraps the interpreter. A variable given as None is removed."""
+    script = folder / f"script{len(list(folder.glob('script*')))}.py"
+    script.write_text(PRELUDE + textwrap.dedent(code))
+    variables = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*before, sys.executable, "-u", "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script]
+    return subprocess.Popen(command, env=variables, cwd=folder, text=True, **pipes)
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output
+
+
+def run(folder, code, **settings):
+    return finish(start(folder, code, **settings))

@@ -1,0 +1,138 @@
+"""The library among threads, processes, signals and awkward installs, each in a real subprocess."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+from processes import finish, run, start
+
+import fastkern as fk
+
+unix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    return json.loads(run(tmp_path_factory.mktemp("plain"), "print(answer())"))
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "list(futures.ThreadPoolExecutor(4).map(answer, range(8)))",
+        pytest.param("[answer(), *multiprocessing.get_context('fork').Pool(2).map(answer, range(2))]", marks=unix),
+        "multiprocessing.get_context('spawn').Pool(2).map(answer, range(2))",
+        "joblib.Parallel(2)(joblib.delayed(answer)() for _ in range(2))",
+        "joblib.Parallel(2, backend='threading')(joblib.delayed(answer)() for _ in range(4))",
+    ],
+    ids=["threads", "fork", "spawn", "joblib", "joblib threads"],
+)
+def test_concurrent_callers(calls, expected, tmp_path):
+    code = f"""
+        import joblib, multiprocessing
+        from concurrent import futures
+        if __name__ == "__main__":
+            print({calls})
+    """
+    found = json.loads(run(tmp_path, code))
+    assert len(found) > 1
+    assert_allclose(found, [expected] * len(found), rtol=1e-10)
+
+
+LONG_JOBS = [
+    "fk.maxvar_bandwidth(X)",
+    "fk.median_bandwidth(X)",
+    "fk.kernel_matvec(X, X, kernel=fk.Gaussian(1.0))",
+    "fk.kernel_variance(X, kernel=lambda A, B: A @ B.T)",
+    "fk.nystrom_approx(X, landmarks=2500)",
+    "fk.nystrom_approx(X[:4000], landmarks=3000, method='standard', center=False)",
+    "fk.kernel_pca(X[:150_000], kernel=fk.Gaussian(20.0))",
+    "fk.krls(X[:50_000], y[:50_000], kernel=fk.Gaussian(20.0), method='exact')",
+    "fk.krls(X, y, landmarks=2000)",
+]
+
+
+@unix
+def test_ctrl_c_stops_any_long_job_within_a_second(expected, tmp_path):
+    code = f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        answer()
+        X, y = data(400_000, 10)
+        for job in [{", ".join(f"lambda: {job}" for job in LONG_JOBS)}]:
+            try:
+                print("started")
+                job()
+                print("finished")
+            except KeyboardInterrupt:
+                print("stopped")
+        print(answer())
+    """
+    process = start(tmp_path, code)
+    try:
+        for job in LONG_JOBS:
+            assert process.stdout.readline() == "started\n"
+            time.sleep(0.7)
+            process.send_signal(signal.SIGINT)
+            sent = time.monotonic()
+            assert process.stdout.readline() == "stopped\n", job
+            assert time.monotonic() - sent < 1, job
+        assert json.loads(process.stdout.readline()) == expected
+        finish(process)
+    finally:
+        process.kill()
+
+
+def test_an_install_with_nowhere_to_cache(expected, tmp_path):
+    """Files stand where the cache folders would go, which stops even a root user."""
+    package = shutil.copytree(
+        Path(fk.__file__).parent, tmp_path / "fastkern", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in {path.parent for path in package.rglob("*.py")}:
+        (folder / "__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    code = f"assert fk.__file__.startswith({str(tmp_path)!r}); print(answer())"
+    assert json.loads(run(tmp_path, code, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR=None)) == expected
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_two_cold_processes_leave_a_sound_cache(expected, tmp_path):
+    cache = tmp_path / "cache"
+    for process in [start(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache) for _ in range(2)]:
+        assert json.loads(finish(process)) == expected
+    output = run(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache, NUMBA_DEBUG_CACHE=1)
+    assert json.loads(output.splitlines()[-1]) == expected
+    assert "data loaded" in output
+    assert "data saved" not in output
+
+
+def test_a_generic_processor_passes_the_engines_tests(expected, tmp_path):
+    tests = [str(Path(__file__).with_name(name)) for name in ("test_reductions.py", "test_bandwidth.py")]
+    code = f"""
+        import pytest
+        assert fk.engine.simd.LANES == 2
+        assert pytest.main(["-q", "-p", "no:cacheprovider", *{tests}]) == 0
+        print(answer())
+    """
+    output = run(tmp_path, code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=tmp_path / "cache")
+    assert_allclose(json.loads(output.splitlines()[-1]), expected, rtol=1e-7)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores to limit")
+@pytest.mark.parametrize("limit", [None, "affinity", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"])
+def test_the_default_thread_count_respects_limits(limit, tmp_path):
+    code = f"""
+        import os, threading
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{1 if limit == "affinity" else 2}])
+        seen = set()
+        fk.kernel_variance(data(5000)[0], kernel=lambda A, B: seen.add((threading.get_ident(), len(A) > 1)) or A @ B.T)
+        print(sum(large for _, large in seen))
+    """
+    variables = {name: 1 if name == limit else None for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")}
+    assert int(run(tmp_path, code, **variables)) == (2 if limit is None else 1)

@@ -1,0 +1,84 @@
+"""What cannot fit is refused, and what is accepted stays within the `memory` option."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from processes import finish, run, start
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses ulimit -v and /proc")
+
+REFUSALS = {
+    "fk.kernel_matrix(X, kernel=fk.Gaussian(1.0))": "8.0 TB.*kernel_matvec",
+    "fk.kernel_matrix(X[:25_000], kernel=fk.Gaussian(1.0))": "5.0 GB.*kernel_matvec",
+    "fk.nystrom_approx(X, landmarks=100_000)": "GB.*Use at most",
+    "fk.krls(X, y, landmarks=100_000)": "GB.*Use at most",
+    "fk.nystrom_approx(np.arange(10**6), categorical=[0])": "1,000,000 levels.*GB.*group its levels",
+    "fk.Preprocessor.fit(np.arange(10**6), categorical=[0])": "1,000,000 levels.*GB.*group its levels",
+    "fk.kernel_pca(X, 500)": "GB.*nystrom_approx",
+}
+
+
+def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(tmp_path):
+    code = f"""
+        X, y = data(10**6)
+        for job in {list(REFUSALS)}:
+            try:
+                eval(job)
+            except MemoryError as error:
+                print(error)
+    """
+    limited = ["bash", "-c", 'ulimit -v 4000000 && exec "$@"', "bash"]
+    messages = run(tmp_path, code, before=limited, OPENBLAS_NUM_THREADS=1, NUMBA_NUM_THREADS=2).splitlines()
+    for message, expected in zip(messages, REFUSALS.values(), strict=True):
+        assert re.search(expected, message), message
+
+
+# Rows, columns, the call, and how many values its result holds.
+JOBS = [
+    (3000, 3, "fk.kernel_matrix(X, kernel=K)", "n * n"),
+    (70_000, 3, "fk.kernel_variance(X, kernel=K)", "0"),  # more than 2³¹ pairs
+    (20_000, 100, "fk.kernel_matvec(X, X, kernel=K)", "n * d"),
+    (3000, 10, "fk.kernel_variance(X, kernel=lambda A, B: np.abs(A[:, None] - B).sum(axis=2))", "0"),
+    (40_000, 10, "fk.maxvar_bandwidth(X)", "0"),
+    (30_000, 10, "fk.median_bandwidth(X)", "0"),
+    (500_000, 20, "fk.maxvar_bandwidth(X, 100)", "0"),
+    (500_000, 20, "fk.Preprocessor.fit(X, 'robust').transform(X)", "n * d"),
+    (100_000, 10, "fk.nystrom_approx(X, 10, preprocess='standardize').reconstruct(X[:3000])", "n * 10"),
+    (100_000, 10, "fk.nystrom_approx(X, 10, method='double', sampling='kmeans').project(X)", "n * 20"),
+    (100_000, 10, "fk.nystrom_approx(X, 0.6, method='standard')", "n * 20"),
+    (10_000, 784, "fk.nystrom_approx(X, 10)", "n * 10"),
+    (12_000, 10, "fk.kernel_pca(X, 10).reconstruct(X[:200])", "n * (d + 20)"),
+    (800, 5, "(f := fk.krls(X, y)).summary(), f.predict_se(X)", "n * (2 * d + 5)"),
+    (1250, 5, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
+    (8000, 5, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X[:99])", "n * (2 * d + 5)"),
+    (100_000, 5, "(f := fk.krls(X, y)).summary(), f.marginal_effects(), f.predict_se(X)", "n * (2 * d + 4)"),
+]
+
+
+@pytest.mark.parametrize(("n", "d", "call", "results"), JOBS, ids=[job[2] for job in JOBS])
+def test_peak_memory_stays_within_the_option(n, d, call, results, tmp_path):
+    code = f"""
+        answer()
+        n, d = {n}, {d}
+        (X, y), K = data(n, d), fk.Gaussian(2.0 * d)
+        input(f"{{8 * {results}}}\\n")
+        with fk.options(memory=32 * 2**20):
+            {call}
+        input("done\\n")
+    """
+    process = start(tmp_path, code, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=2)
+    folder = Path(f"/proc/{process.pid}")
+
+    def resident(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", (folder / "status").read_text())[1])
+
+    result_bytes, before = int(process.stdout.readline()), resident("VmRSS")
+    (folder / "clear_refs").write_text("5")  # forgets the earlier peak
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "done\n", process.stderr.read()
+    rise = resident("VmHWM") - before
+    print(file=process.stdin, flush=True)
+    finish(process)
+    assert (rise - result_bytes) / 2**20 <= 32
