@@ -1,0 +1,56 @@
+"""Time, and peak memory in a fresh process."""
+
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+
+import fastkern as fk
+
+_SETTLE = 0.2  # BLAS workers spin for a while after a product, and would slow whoever is timed next
+
+
+def once(job):
+    start = time.perf_counter()
+    result = job()
+    return time.perf_counter() - start, result
+
+
+def best(job, spend=0.5):
+    """The least time of several calls, and the result. A call of over 10 s is made once, of over 1 s twice."""
+    time.sleep(_SETTLE)
+    least, result = once(job)
+    calls, spent = 1, least
+    while least < 10 and (calls < (2 if least > 1 else 5) or spent < spend):
+        seconds, _ = once(job)
+        least, calls, spent = min(least, seconds), calls + 1, spent + seconds
+    return least, result
+
+
+def peak_rise(job):
+    """How far resident memory rises above its level before the job, results included."""
+    with tempfile.NamedTemporaryFile() as file:
+        cloudpickle.dump(job, file)
+        file.flush()
+        output = subprocess.run([sys.executable, "-m", __name__, file.name], check=True, stdout=subprocess.PIPE).stdout
+    return int(output.split()[-1])
+
+
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], "rb") as file:
+        job = pickle.load(file)
+    fk.maxvar_bandwidth(np.arange(9.0))  # loading the compiled engine is reported apart
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    job()
+    print(resident("VmHWM") - before)
