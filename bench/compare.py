@@ -51,7 +51,9 @@ def race(case):
         peer_seconds, theirs = measure.best(job)
         results.append(Outcome(case.name, seconds, peer, peer_seconds, case.check(answer, theirs) or ""))
         del theirs
-    fastest = min(results, key=lambda outcome: outcome.peer_seconds)
+    fastest, *slower = sorted(results, key=lambda outcome: outcome.peer_seconds)
+    others = [f"{outcome.peer} {times(outcome.ratio)}" for outcome in slower]
+    fastest = fastest._replace(remark="; ".join(filter(None, [fastest.remark, *others])))
     print(*fastest.cells(), fastest.remark, sep=" | ", file=sys.stderr)
     return fastest
 

@@ -207,5 +207,5 @@ def run(only):
         assert is_right(answer), name
         rise = measure.peak_rise(job)
         alone.append([name, duration(seconds), megabytes(rise), megabytes(limit), verdict(rise <= limit)])
-    header = ["Job", "fastkern", "Fastest peer", "Its time", "Ratio", "Peak memory", "Aim", "", "Accuracy"]
+    header = ["Job", "fastkern", "Fastest peer", "Its time", "Ratio", "Peak memory", "Aim", "", "Accuracy; other peers"]
     return f"{table(header, rows)}\n\n{table(['Job', 'Time', 'Peak memory', 'Limit', ''], alone)}"

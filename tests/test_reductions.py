@@ -62,6 +62,15 @@ def test_rows_far_from_the_origin_keep_their_digits(rng, kernel):
     check_all(kernel, clusters, None, rng.normal(size=300))
 
 
+@pytest.mark.parametrize("kernel", naive.RADIAL)
+@pytest.mark.parametrize("shift", [0, 2, 5, 30])
+def test_wide_rows_keep_their_digits_on_both_sides_of_the_switch_to_inner_products(rng, kernel, shift):
+    X = (rng.normal(size=(150, 784)) * rng.choice([1e-7, 0.3, 1], (150, 1)) + shift) / 28
+    check_all(kernel, X, None, rng.normal(size=150))
+    check_all(kernel, X * 1.5, X[:40], rng.normal(size=40))
+    assert_array_equal(fk.kernel_matrix(X, X, kernel=kernel).diagonal(), 1)
+
+
 def test_exponential_is_accurate_over_its_whole_range():
     x = np.sqrt(np.concatenate([np.geomspace(1e-300, 700, 5000), [750, 1e5, 1e300]]))[:, None]
     found = fk.kernel_matrix(x, [[0.0]], kernel=fk.Gaussian(1.0))

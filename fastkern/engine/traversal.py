@@ -11,6 +11,7 @@ import numpy as np
 from numba import typeof, types
 
 from fastkern.engine.compiler import array, entry, helper
+from fastkern.engine.expansion import norms_if_safe, to_distances
 from fastkern.engine.products import inner_products, narrow_inner_products, squared_distances
 from fastkern.engine.profiles import INNER_PRODUCT, STEP, Profile, apply_profile
 from fastkern.engine.reducers import add_moments, add_row_products, add_to_histogram, tally_range
@@ -142,11 +143,15 @@ def traverse(
     wide = _round_up(columns, LANES)
 
     tile_size = stripe * TILE_HEIGHT + STEP
-    scratch = np.zeros(8 + tile_size + stripe * (depth + 2 * wide))
+    scratch = np.zeros(8 + tile_size + stripe * (depth + 2 * wide + 1) + WIDTH + m)
     tile = pointer_at(_round_up(scratch.ctypes.data, 64))
     packed = advance(tile, tile_size)
     packed_values = advance(packed, stripe * depth)
     sums = advance(packed_values, stripe * wide)
+    x_norms = advance(sums, stripe * wide)
+    zeros = advance(x_norms, stripe)
+    y_norms = advance(zeros, WIDTH)
+    expanded = norms_if_safe(profile, y, y_row, y_step, m, depth, y_norms, tile, zeros)
 
     for i0 in range(0, n, stripe):
         width = min(stripe, n - i0)
@@ -167,6 +172,8 @@ def traverse(
                 WIDTH - real,
                 False,
             )
+        if expanded:
+            squared_distances(x_norms, stride, zeros, 0, 0, 1, packed, WIDTH, WIDTH * depth, panels, depth, False)
         _clear(packed_values, 2 * stripe * wide)
         if x_values.size:
             row, step = (1, stride) if columns <= _FEW_COLUMNS else (wide, 1)
@@ -178,7 +185,7 @@ def traverse(
             height = min(TILE_HEIGHT, (i0 + width if on_diagonal else m) - j0)
             lead = j0 - i0 if on_diagonal else _NO_DIAGONAL
             rows = advance(y, j0 * y_row)
-            if profile.shape < INNER_PRODUCT:
+            if profile.shape < INNER_PRODUCT and not expanded:
                 squared_distances(
                     tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False
                 )
@@ -186,6 +193,8 @@ def traverse(
                 inner_products(
                     tile, stride, rows, y_row, y_step, height, packed, WIDTH, WIDTH * depth, panels, depth, False
                 )
+            if expanded:
+                to_distances(tile, stride, height, x_norms, advance(y_norms, j0))
             apply_profile(profile, tile, tile, height * stride)
 
             values, target = advance(v, j0 * v_row), advance(y_target, j0 * y_out_row)
