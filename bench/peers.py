@@ -128,7 +128,7 @@ def brent_bandwidth(X, Y=None):
 
 def median_bandwidth(X):
     distances = squared_distances(X)
-    return np.median(distances[distances > 0], overwrite_input=True)
+    return np.median(distances[distances > 1e-9], overwrite_input=True)
 
 
 def nystroem_pca(kernel, landmarks, ncomp):

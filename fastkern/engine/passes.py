@@ -1,6 +1,7 @@
 """Whole passes over K: split the pairs into blocks, run them, and merge in a fixed order.
 
-The split depends on the shapes alone, so no result depends on the number of threads.
+Wherever the split decides the order of a sum, it depends on the shapes alone, so no result depends
+on the number of threads.
 Throughout, Y=None means that Y is X and that each pair is computed once.
 """
 
@@ -11,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from fastkern import settings
 from fastkern.engine import scheduler, traversal
 from fastkern.engine.blocks import NOTHING, Blocks, CompiledBlocks, Moments, visit
 from fastkern.engine.profiles import INNER_PRODUCT, Profile
@@ -20,7 +22,7 @@ Result = TypeVar("Result")
 
 # Nanoseconds of work in a task: enough to dwarf the hand-over, little enough for a prompt Ctrl-C.
 _SHORTEST, _LONGEST = 4e5, 2e7
-_TASKS = 48
+_TASKS, _TASKS_A_THREAD = 48, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
 _DEPTH = 1024  # a matrix product cuts up longer sums, to keep a stripe in the cache
@@ -43,12 +45,12 @@ class _Grid:
                 yield slice(i, i + self.rows.step), slice(j, j + self.columns.step)
 
 
-def _split(n: int, m: int | None, cost: float, row_values: int, shortest: float) -> _Grid:
+def _split(n: int, m: int | None, cost: float, row_values: int, shortest: float, tasks: int) -> _Grid:
     pairs = n * n / 2 if m is None else n * m
-    task_pairs = min(max(pairs * cost / _TASKS, shortest), _LONGEST) / cost
+    task_pairs = min(max(pairs * cost / tasks, shortest), _LONGEST) / cost
     cached = max(32, _CACHED_VALUES // row_values)
     if m is None:
-        side = n if pairs <= task_pairs and n <= cached else _even(n, min(math.sqrt(task_pairs), cached))
+        side = n if pairs <= task_pairs * 1.01 and n <= cached else _even(n, min(math.sqrt(task_pairs), cached))
         return _Grid(n, None, side, side)
     # The split of Y ignores n, so that a row's sum does not depend on the batch it comes in.
     width = _even(m, min(_LONGEST / cost / traversal.STRIPE, cached))
@@ -70,9 +72,14 @@ def over_blocks(
     columns: int = 0,
     shortest: float = _SHORTEST,
     footprint: int = 1,
+    any_split: bool = False,
 ) -> Iterable[Result]:
-    """Yield work(rows of X, rows of Y, whether the block is on the diagonal) for every block."""
-    grid = _split(len(X), None if Y is None else len(Y), cost, X.shape[1] + 4 * columns, shortest)
+    """Yield work(rows of X, rows of Y, whether the block is on the diagonal) for every block.
+
+    `any_split` says that the result's bits do not depend on the split, which may then suit the threads.
+    """
+    tasks = _TASKS_A_THREAD * (settings.thread_count() - 1) + 1 if any_split else _TASKS
+    grid = _split(len(X), None if Y is None else len(Y), cost, X.shape[1] + 4 * columns, shortest, tasks)
     footprint += (grid.rows.step + grid.columns.step) * columns
     return scheduler.run(lambda task: work(*task, Y is None and task[0] == task[1]), grid, label, footprint)
 
@@ -106,7 +113,7 @@ def _add_products(blocks: Blocks, X: Array, Y: Array | None, U: Array, V: Array,
         return i, j, *blocks.multiply(X[i], (X if Y is None else Y)[j], diagonal, U[i], V[j])
 
     cost = blocks.cost(X.shape[1]) + 0.018 * (U.shape[1] + V.shape[1])
-    for i, j, of_x, of_y in over_blocks(work, X, Y, cost, "kernel product", columns=V.shape[1]):
+    for i, j, of_x, of_y in over_blocks(work, X, Y, cost, "kernel product", columns=V.shape[1], any_split=not U.size):
         out[i] += of_x
         if U.size:
             back[j] += of_y
@@ -141,5 +148,5 @@ def add_row_products(out: Array, A: Array, B: Array | None) -> None:
         visit(traversal.ADD, _PLAIN.profile, (A if B is None else B)[j], A[i], diagonal, y_out=out[i, j])
 
     if out.size and A.size:
-        for _ in over_blocks(work, A, B, _PLAIN.cost(A.shape[1]), "product"):
+        for _ in over_blocks(work, A, B, _PLAIN.cost(A.shape[1]), "product", any_split=True):
             pass
