@@ -162,7 +162,7 @@ def test_a_bad_value_on_a_cluster_is_located(client):
 def test_tasks_take_one_thread_and_stay_off_the_client(client):
     def kernel(A, B):
         if os.getpid() == caller:
-            assert max(len(A), len(B)) <= 200
+            assert max(len(A), len(B)) <= 1000  # a sample, whatever the number of rows
         else:
             assert fk.settings.thread_count() == 1
         return A @ B.T

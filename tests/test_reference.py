@@ -9,7 +9,7 @@ from cases import assert_close
 from numpy.testing import assert_allclose
 
 import fastkern as fk
-from fastkern.regression.landmark_smoother import LandmarkSmoother
+from fastkern.regression.system import IterativeSystem
 
 
 @pytest.mark.parametrize("name", cases.names("bw"))
@@ -105,7 +105,7 @@ def test_regression_by_conjugate_gradients(name):
     case = cases.load(name)
     with fk.options(memory=16 * len(case.X.drop_duplicates()) ** 2):
         fit = fit_case(case)
-    assert isinstance(fit._smoother.system(fit.penalty).factor, LandmarkSmoother)
+    assert isinstance(fit._smoother.system(fit.penalty), IterativeSystem)
     check_fit(case, fit, 0.02)
 
 

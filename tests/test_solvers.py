@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
+from fastkern.engine import small_matrices
 from fastkern.solvers import student
 from fastkern.solvers.cholesky import Cholesky
 from fastkern.solvers.conjugate_gradients import conjugate_gradients
@@ -24,6 +25,21 @@ def test_cholesky_matches_lapack(rng, n):
     assert_allclose(factor.lower, np.linalg.cholesky(A), atol=1e-12)
     assert_allclose(A @ factor.solve(B), B, atol=1e-7)
     assert_allclose(factor.inverse() @ factor.lower, np.eye(n), atol=1e-10)
+
+
+def test_small_eigenproblems_match_lapack(rng):
+    for n in (0, 1, 2, 3, 15, 16, 17, 100, 256):
+        noise, rotation = rng.normal(size=(n, n)), np.linalg.qr(rng.normal(size=(n, n)))[0]
+        spectra = [0.1 ** np.arange(n), np.arange(n) // 7 - 1.0, np.ones(n)]
+        path = np.diag(np.abs(np.arange(n) - n // 2)) + np.eye(n, k=1) + np.eye(n, k=-1)  # has pairs that nearly tie
+        special = [np.zeros((n, n)), np.ones((n, n)), np.eye(n)[::-1], np.diag(spectra[0]), path]
+        for matrix in [noise + noise.T, *special, *((rotation * values) @ rotation.T for values in spectra)]:
+            for unit in (1.0, 1e-290, 1e290):
+                values, vectors = small_matrices.eigh(np.tril(matrix) * unit + np.triu(noise, 1))
+                tolerance = 1e-13 * np.abs(matrix).sum(axis=0).max(initial=0)
+                assert_allclose(values / unit, np.linalg.eigvalsh(matrix), rtol=0, atol=tolerance)
+                assert_allclose(matrix @ vectors, vectors * (values / unit), rtol=0, atol=tolerance)
+                assert_allclose(vectors.T @ vectors, np.eye(n), rtol=0, atol=1e-13)
 
 
 def test_pivots_stop_at_the_rank_and_span_the_matrix(rng):

@@ -26,6 +26,7 @@ _TASKS, _TASKS_A_THREAD = 48, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
 _DEPTH = 1024  # a matrix product cuts up longer sums, to keep a stripe in the cache
+_TINY = 2**18  # multiplications that OpenBLAS does on one thread
 _PLAIN = CompiledBlocks(Profile(INNER_PRODUCT))
 
 
@@ -131,8 +132,10 @@ def moments(blocks: Blocks, X: Array, Y: Array | None) -> Moments:
 def matmul(A: Array, B: Array) -> Array:
     """A @ B, for use between and inside passes.
 
-    BLAS starts threads of its own, which go on spinning after a product and slow the next pass.
+    For all but tiny products BLAS starts threads, which go on spinning afterwards and slow the next pass.
     """
+    if A.size * B.shape[1] <= _TINY:
+        return np.asarray(np.dot(A, B))
     out = np.zeros((len(A), B.shape[1]))
     for start in range(0, len(B), _DEPTH):
         add_row_products(out, A[:, start : start + _DEPTH], B[start : start + _DEPTH].T)
@@ -147,6 +150,8 @@ def add_row_products(out: Array, A: Array, B: Array | None) -> None:
             i, j = j, i
         visit(traversal.ADD, _PLAIN.profile, (A if B is None else B)[j], A[i], diagonal, y_out=out[i, j])
 
-    if out.size and A.size:
+    if out.size * A.shape[1] <= _TINY:
+        out += np.dot(A, (A if B is None else B).T)
+    else:
         for _ in over_blocks(work, A, B, _PLAIN.cost(A.shape[1]), "product", any_split=True):
             pass

@@ -14,6 +14,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
+from fastkern.engine.compiler import helper
+
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 REGISTERS = 32 if LANES == 8 or platform.machine().lower() in ("arm64", "aarch64") else 16
@@ -109,6 +111,11 @@ bits_of = primitive(types.int64, types.float64)(lambda builder, x: builder.bitca
 @primitive(Pointer, types.int64)
 def pointer_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, F64.as_pointer())
+
+
+@helper
+def address_of(values: Any) -> Any:
+    return pointer_at(values.ctypes.data)
 
 
 def as_integers(builder: Any, vector: Any) -> Any:

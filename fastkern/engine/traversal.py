@@ -11,11 +11,12 @@ import numpy as np
 from numba import typeof, types
 
 from fastkern.engine.compiler import array, entry, helper
+from fastkern.engine.copies import copy
 from fastkern.engine.expansion import norms_if_safe, to_distances
 from fastkern.engine.products import inner_products, narrow_inner_products, squared_distances
 from fastkern.engine.profiles import INNER_PRODUCT, STEP, Profile, apply_profile
 from fastkern.engine.reducers import add_moments, add_row_products, add_to_histogram, tally_range
-from fastkern.engine.simd import LANES, WIDTH, advance, fma, load, pointer_at, splat, store, total
+from fastkern.engine.simd import LANES, WIDTH, address_of, advance, fma, load, pointer_at, splat, total
 
 # What `traverse` does with the tiles, and what it takes its arrays to mean.
 STORE = 0  # y_out = K(Y, X); x_out, unless empty, gets the transpose
@@ -32,37 +33,8 @@ _NO_DIAGONAL = 2**40
 
 
 @helper
-def _address(values: Any) -> Any:
-    return pointer_at(values.ctypes.data)
-
-
-@helper
 def _round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
-
-
-@helper
-def _copy(
-    source: Any,
-    source_row: int,
-    source_step: int,
-    target: Any,
-    target_row: int,
-    target_step: int,
-    rows: int,
-    columns: int,
-    add: bool,
-) -> None:
-    for r in range(rows):
-        origin, destination = advance(source, r * source_row), advance(target, r * target_row)
-        start = 0
-        if source_step == 1 and target_step == 1:
-            start = columns - columns % WIDTH
-            for c in range(0, start, WIDTH):
-                store(destination, c, load(origin, c) + load(destination, c) if add else load(origin, c))
-        for c in range(start, columns):
-            value = origin[c * source_step]
-            destination[c * target_step] = value + destination[c * target_step] if add else value
 
 
 @helper
@@ -73,7 +45,7 @@ def _clear(target: Any, count: int) -> None:
 
 @helper
 def _layout(values: Any) -> tuple[Any, int, int]:
-    return _address(values), values.strides[0] // 8, values.strides[1] // 8
+    return address_of(values), values.strides[0] // 8, values.strides[1] // 8
 
 
 def padded_columns(columns: int) -> int:
@@ -159,9 +131,9 @@ def traverse(
         panels = stride // WIDTH
         for i in range(0, stride, WIDTH):
             real = min(WIDTH, width - i)
-            _copy(advance(x, (i0 + i) * x_row), x_step, x_row, advance(packed, i * depth), WIDTH, 1, depth, real, False)
+            copy(advance(x, (i0 + i) * x_row), x_step, x_row, advance(packed, i * depth), WIDTH, 1, depth, real, False)
             # Spare lanes repeat a real row, so that their distances stay inside the histogram.
-            _copy(
+            copy(
                 advance(x, i0 * x_row),
                 x_step,
                 0,
@@ -177,7 +149,7 @@ def traverse(
         _clear(packed_values, 2 * stripe * wide)
         if x_values.size:
             row, step = (1, stride) if columns <= _FEW_COLUMNS else (wide, 1)
-            _copy(advance(u, i0 * u_row), u_row, u_step, packed_values, row, step, width, columns, False)
+            copy(advance(u, i0 * u_row), u_row, u_step, packed_values, row, step, width, columns, False)
 
         j0 = i0 if diagonal else 0
         while j0 < m:
@@ -209,7 +181,7 @@ def traverse(
             elif operation == TALLY:
                 tally_range(tile, stride, height, width, lead, packed_values, values, x_target, low, high, shift)
             else:
-                _copy(
+                copy(
                     tile,
                     stride,
                     1,
@@ -222,11 +194,11 @@ def traverse(
                 )
                 if x_out.size and not on_diagonal:
                     mirror = advance(x_target, i0 * x_out_row + j0 * x_out_step)
-                    _copy(tile, 1, stride, mirror, x_out_row, x_out_step, width, height, False)
+                    copy(tile, 1, stride, mirror, x_out_row, x_out_step, width, height, False)
             j0 += height
 
         if operation == MULTIPLY:
-            _copy(sums, 1, stride, advance(x_target, i0 * x_out_row), x_out_row, x_out_step, width, columns, True)
+            copy(sums, 1, stride, advance(x_target, i0 * x_out_row), x_out_row, x_out_step, width, columns, True)
 
     scratch[0] = 0.0  # keeps the buffer alive while pointers into it are in use
 
@@ -237,12 +209,12 @@ def weighted_variances(profile: Profile, scales: Any, offsets: Any, distances: A
 
     The shares sum to 1, and both arrays are padded to a multiple of STEP.
     """
-    count, weights = len(distances), _address(shares)
+    count, weights = len(distances), address_of(shares)
     scratch = np.zeros(count)
-    values = _address(scratch)
+    values = address_of(scratch)
     for k in range(len(scales)):
         scaled = Profile(profile.shape, scales[k], profile.first, profile.second, offsets[k])
-        apply_profile(scaled, _address(distances), values, count)
+        apply_profile(scaled, address_of(distances), values, count)
         sums, squares = splat(0.0), splat(0.0)
         for i in range(0, count, WIDTH):
             sums = fma(load(values, i), load(weights, i), sums)

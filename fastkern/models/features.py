@@ -34,10 +34,17 @@ class FeatureMap:
     values: Array  # d, descending and positive; for a triangular basis, the factor's squared column norms
     basis: Array  # Q·d^−½, or a rotation of that
     most_negative: float = 0.0  # the lowest eigenvalue of an indefinite k(Z, Z)
+    components: int | None = None  # if given, only so many leading eigenpairs of the Gram matrix matter
 
     @classmethod
     def build(
-        cls, kernel: KernelLike, landmarks: Array, *, floor: bool = False, rows: float = math.inf
+        cls,
+        kernel: KernelLike,
+        landmarks: Array,
+        *,
+        floor: bool = False,
+        rows: float = math.inf,
+        components: int | None = None,
     ) -> "FeatureMap":
         """Eigenvalues at rounding level are dropped; with `floor`, all under √ε·d₁ are raised to that.
 
@@ -47,7 +54,7 @@ class FeatureMap:
         small = _FLOOR if floor else ROUNDING
         if math.isfinite(rows) and len(landmarks) > _ALWAYS_SPECTRAL:
             with suppress(np.linalg.LinAlgError):
-                found = cls._triangular(kernel, landmarks, small)
+                found = replace(cls._triangular(kernel, landmarks, small), components=components)
                 if rows * found._large_directions() <= 3 * len(landmarks) ** 2:
                     return found
         values, vectors = all_eigenpairs(evaluation.block(kernel, landmarks))
@@ -55,7 +62,8 @@ class FeatureMap:
         if floor:
             values = np.maximum(values, small * values[0])
         kept = values > max(ROUNDING * values[0], 0.0)
-        return cls(kernel, landmarks, values[kept], vectors[:, : kept.sum()] / np.sqrt(values[kept]), most_negative)
+        basis = vectors[:, : kept.sum()] / np.sqrt(values[kept])
+        return cls(kernel, landmarks, values[kept], basis, most_negative, components)
 
     @classmethod
     def _triangular(cls, kernel: KernelLike, landmarks: Array, small: float) -> "FeatureMap":
@@ -88,11 +96,24 @@ class FeatureMap:
         return np.maximum(evaluation.diagonal(self.kernel, rows) - covered, 0.0)
 
     def _large_directions(self) -> int:
-        """How many must go before whitening the rest amplifies its rounding only `_AMPLIFICATION`-fold."""
+        """How many must go before whitening the rest amplifies its rounding no more than is allowed."""
         if not self.rank:
             return 0
+        allowed = _AMPLIFICATION
+        if self.components is not None and self.components < self.rank:
+            # Keep the rounding under 1e-7 of the last wanted eigenvalue. It lies mostly where their vectors do not.
+            allowed = max(allowed, 1e9 * np.sort(self.values)[-1 - self.components] / self.values.max())
         remaining = np.cumsum((self.values[::-1] / self.values[0]) ** 2) / len(self.landmarks)
-        return int(np.sum(remaining * self.values[0] * np.einsum("ij,ij->", self.basis, self.basis) > _AMPLIFICATION))
+        return int(np.sum(remaining * self.values[0] * np.einsum("ij,ij->", self.basis, self.basis) > allowed))
+
+    def scatter(self, table: Table, center: bool) -> tuple[Array, Array, float]:
+        """ΦᵀΦ, about the mean if `center`; that mean; and the largest uncentred entry."""
+        gram = self.gram(table, lambda block: (np.ones((len(block), 1)), None), 1)
+        gram, mean = gram[:-1, :-1], gram[-1, :-1] / len(table)
+        largest = float(gram.diagonal().max(initial=0.0))
+        if center:
+            gram -= np.outer(len(table) * mean, mean)
+        return gram, mean, largest
 
     def gram(
         self, table: Table, columns: Callable[..., tuple[Array, Array | None]], count: int, *aligned: Any

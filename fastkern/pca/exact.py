@@ -20,6 +20,7 @@ from fastkern.pca.projector import BiProjector
 from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, all_eigenpairs, block_size, leading
 
 _TOLERANCE = 1e-8
+_CORRECTED = 300  # eigenpairs in the preconditioner
 _SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
 
 
@@ -58,7 +59,7 @@ def kernel_pca(
 def _capacity(n: int, count: int) -> int | None:
     """How many basis vectors the iteration may keep, or None if the direct method is the better one."""
     block = block_size(count)
-    if n <= 16 * block and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
+    if n <= max(8 * block, 256) and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
         memory.require(EIGH_COPIES * n * n, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
         return None
     memory.require(
@@ -66,7 +67,7 @@ def _capacity(n: int, count: int) -> int | None:
         f"Finding {count:,} exact components of {n:,} rows",
         "Use nystrom_approx or fewer components",
     )
-    return min(8 * block, int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
+    return min(8 * block, max(4 * block, 160), int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
 
 
 def _spectrum(
@@ -78,9 +79,6 @@ def _spectrum(
     scale = float(np.abs(means).sum())
     trace = float(evaluation.diagonal(kernel, rows).sum() - means.sum()) if definite else None
 
-    def centred(V: Array) -> Array:
-        return np.asarray(V - np.einsum("ij->j", V) / n) if center else V
-
     count = min(n, ncomp if isinstance(ncomp, int) else 12)
     while True:
         if (capacity := _capacity(n, count)) is None:
@@ -89,15 +87,8 @@ def _spectrum(
             values, vectors = all_eigenpairs(matrix)
             images, count = None, n
         else:
-            start = _start(table, kernel, block_size(count), centred, definite, seed)
-            values, vectors, images = leading(
-                lambda V: centred(multiply(centred(V))),
-                start,
-                count,
-                max(capacity, 2 * start.shape[1]),
-                _TOLERANCE,
-                scale,
-            )
+            sketch = _sketch(table, kernel, block_size(count), center, seed) if definite else None
+            values, vectors, images = _iterate(multiply, sketch, n, count, capacity, center, scale, seed)
         exhausted = count == n or values[-1] <= ROUNDING * max(scale, values[0])
         if isinstance(ncomp, int) or trace is None or values.sum() >= ncomp * trace or exhausted:
             break
@@ -106,27 +97,68 @@ def _spectrum(
 
     kept = components_to_keep(ncomp, values, scale, trace)
     sdev = np.sqrt(values[:kept])
-    weights = centred(vectors[:, :kept]) / sdev
+    weights = _centred(vectors[:, :kept], center) / sdev
     axes = Axes(kernel, rows, weights, np.einsum("i,ij->j", means, weights), np.full(n, center / n))
     return Spectrum(
         axes, values[:kept], trace, 0.0 if definite else None, None if images is None else images[:, :kept] / sdev
     )
 
 
-def _start(
-    table: Table, kernel: KernelLike, block: int, centred: Callable[[Array], Array], definite: bool, seed: int
-) -> Array:
-    """Nyström components, with enough noise that no true direction is missing from them."""
+def _centred(V: Array, center: bool) -> Array:
+    return np.asarray(V - np.einsum("ij->j", V) / len(V)) if center else V
+
+
+def _iterate(
+    multiply: Callable[[Array], Array],
+    sketch: "_Sketch | None",
+    n: int,
+    count: int,
+    capacity: int,
+    center: bool,
+    scale: float,
+    seed: int,
+) -> tuple[Array, Array, Array]:
+    noise = stream(seed, "start").standard_normal((n, block_size(count)))
+    return leading(
+        lambda V: _centred(multiply(_centred(V, center)), center),
+        _centred(noise if sketch is None else sketch.start(noise), center),
+        count,
+        max(capacity, 2 * block_size(count)),
+        _TOLERANCE,
+        scale,
+        precondition=None if sketch is None else lambda *pair: _centred(sketch.precondition(*pair), center),
+    )
+
+
+def _sketch(table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> "_Sketch | None":
+    """About 5√n landmarks cost as much as one pass."""
     n = len(table)
-    start = stream(seed, "start").standard_normal((n, block))
-    count = min(n // 24, 400 + 2 * block, most_landmarks(table.width))
-    if definite and count >= 2 * block:
-        features = FeatureMap.build(kernel, choose(table, kernel, count, "pivoted", seed))
-        gram = features.gram(table, lambda rows: (np.empty((len(rows), 0)), None), 0)
-        if features.rank:
-            values, vectors = all_eigenpairs(gram)
-            known = int(np.sum(values[:block] > 1e-12 * values[0]))
-            weights = evaluation.matmul(features.basis, vectors[:, :known] / np.sqrt(values[:known]))
-            start[:, :known] *= 1e-6 / np.sqrt(n)
-            start[:, :known] += expand(kernel, table.dense(), features.landmarks, weights)
-    return centred(start)
+    count = min(n // 16, int(5 * n**0.5) + 2 * block, most_landmarks(table.width))
+    if count < 2 * block:
+        return None
+    return _Sketch(table, kernel, choose(table, kernel, count, "pivoted", seed), block, center)
+
+
+class _Sketch:
+    """The leading Nyström eigenpairs. The first start the iteration, and the rest precondition it."""
+
+    def __init__(self, table: Table, kernel: KernelLike, landmarks: Array, block: int, center: bool) -> None:
+        self.rows, self.kernel, self.landmarks, self.block = table.dense(), kernel, landmarks, block
+        features = FeatureMap.build(kernel, landmarks, rows=len(table), components=block)
+        values, vectors = all_eigenpairs(features.scatter(table, center)[0])
+        self.values = values[: min(block + _CORRECTED, int(np.sum(values > 1e-12 * values.max(initial=0.0))))]
+        self.weights = evaluation.matmul(features.basis, vectors[:, : len(self.values)] / np.sqrt(self.values))
+
+    def start(self, noise: Array) -> Array:
+        """A trace of the noise stays, so that no true direction is missing."""
+        known = min(self.block, len(self.values))
+        noise[:, :known] *= 1e-6 / np.sqrt(len(noise))
+        noise[:, :known] += expand(self.kernel, self.rows, self.landmarks, self.weights[:, :known])
+        return noise
+
+    def precondition(self, residuals: Array, eigenvalues: Array) -> Array:
+        """θ·(θ − K)⁻¹ r, with the sketch's later eigenpairs in place of K."""
+        later, weights = self.values[self.block :, None], self.weights[:, self.block :]
+        gains = later / np.maximum(eigenvalues - later, 0.1 * later)
+        overlaps = evaluation.matmul(weights.T, evaluation.product(self.kernel, self.landmarks, self.rows, residuals))
+        return residuals + expand(self.kernel, self.rows, self.landmarks, evaluation.matmul(weights, gains * overlaps))

@@ -75,7 +75,8 @@ def nystrom_approx(
     if sampling == "auto":
         sampling = "pivoted" if definite and method == "orthogonal" else "uniform"
     points = settle(table, kernel, asked, sampling, seed)
-    features = FeatureMap.build(kernel, points, rows=len(table) if method == "orthogonal" else np.inf)
+    rows, components = len(table) if method == "orthogonal" else np.inf, ncomp if isinstance(ncomp, int) else None
+    features = FeatureMap.build(kernel, points, rows=rows, components=components)
     return training.projector(_spectrum(table, features, ncomp, method, rank, center, definite, seed), method)
 
 
@@ -116,8 +117,7 @@ def _spectrum(
             # Small positive eigenvalues are as unreliable as the negative ones, and dividing by them inflates the rest.
             features = features.leading(max(1, int(np.sum(features.values > -full.most_negative))))
 
-    gram = features.gram(table, lambda block: (np.ones((len(block), 1)), None), 1)
-    gram, mean, scale = gram[:-1, :-1], gram[-1, :-1] / n, float(gram[:-1, :-1].diagonal().max())
+    gram, mean, scale = features.scatter(table, center)
     trace = error = None
     if definite and not full.most_negative:
         trace, error = _trace_and_error(table, full, features, mean, center, seed)
@@ -125,8 +125,6 @@ def _spectrum(
         refuse_share(ncomp)
     if method == "standard":
         return _standard(full, n, ncomp, center, trace, error)
-    if center:
-        gram = gram - n * np.outer(mean, mean)
     values, vectors = dense_leading(gram, ncomp, scale) if isinstance(ncomp, int) else all_eigenpairs(gram)
     vectors = vectors[:, : (kept := components_to_keep(ncomp, values, scale, trace))]
     mean = mean * center

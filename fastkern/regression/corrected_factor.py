@@ -23,7 +23,7 @@ from fastkern.regression.landmark_smoother import LEAST_SLACK, LandmarkSmoother
 from fastkern.regression.leverages import Leverages, diagnose
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss
-from fastkern.regression.system import System
+from fastkern.regression.system import IterativeSystem
 from fastkern.solvers.conjugate_gradients import column_norms, column_products
 from fastkern.solvers.descent import descend
 
@@ -46,7 +46,7 @@ class _Estimate:
     """
 
     def __init__(
-        self, sample: Collapsed, system: System, tail: Array, by_factor: Leverages, tolerance: float, seed: int
+        self, sample: Collapsed, system: IterativeSystem, tail: Array, by_factor: Leverages, tolerance: float, seed: int
     ) -> None:
         self.sample, self.system, self.by_factor, self.tolerance, self.seed = sample, system, by_factor, tolerance, seed
         self.tail, target = tail / system.penalty, system.roots * sample.target
@@ -170,7 +170,7 @@ class CorrectedFactor:
     def _estimate(self, penalty: float, tail: Array, by_factor: Leverages, tolerance: float) -> _Estimate:
         return _Estimate(
             self.sample,
-            System(self.sample, self.factor.kernel, penalty, self.factor),
+            IterativeSystem(self.sample, self.factor, penalty),
             tail,
             by_factor,
             tolerance,

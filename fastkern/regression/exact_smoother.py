@@ -13,11 +13,11 @@ from fastkern.memory import Array, Indices
 from fastkern.models.landmarks import choose, most_landmarks
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
-from fastkern.regression.leverages import FullSpectrum, Leverages
+from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space
-from fastkern.regression.system import System
-from fastkern.solvers.conjugate_gradients import column_products
+from fastkern.regression.system import DirectSystem, IterativeSystem, System
+from fastkern.solvers.conjugate_gradients import column_norms
 from fastkern.solvers.eigenpairs import EIGH_COPIES
 
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     memory: int  # the option at the time of the fit, which sized everything
     seed: int
     landmarks: Array | None = None  # of the factor, if one has been chosen
-    full: bool = False  # leverages come from the whole spectrum
+    full: bool = False  # there are so few points that no factor is worth trying
 
 
 class ExactSmoother(Smoother):
@@ -46,81 +46,104 @@ class ExactSmoother(Smoother):
         )
         low_rank = isinstance(kernel, Linear) and n > 4 * sample.table.width + 200
         self._direct = n <= _LARGEST_DIRECT and 2.5 * n * n <= budget and not low_rank
-        self._full_fits = (EIGH_COPIES + 0.5) * n * n <= budget and not low_rank
+        self._full_fits = (EIGH_COPIES + 1.5) * n * n <= budget and not low_rank
         if self._full_fits and n <= _ALWAYS_FULL:
             self.plan = plan._replace(full=True)
         self._source: FullSpectrum | CorrectedFactor | None = None
+        self._system: System | None = None
         self._known: dict[float, tuple[Leverages, Diagnostics]] = {}
 
-    def _new_factor(self, rank: float, penalty: float) -> CorrectedFactor:
-        """A factor of at most this rank, cut short once it misses little beside the penalty."""
-        sample, n, self._source = self.sample, len(self.anchors), None
+    def _pivots(self, rank: float, penalty: float) -> Array:
+        """At most this many landmarks, cut short once they miss little beside the penalty."""
+        sample, n = self.sample, len(self.anchors)
         with settings.options(memory=max(self.plan.memory - 8 * _VECTORS * n, self.plan.memory // 2)):
             # Past about 12√n, building the factor costs more than the passes that it saves.
             count = min(n, int(min(rank, 12 * math.sqrt(n))), most_landmarks(sample.table.width))
-            points = choose(
-                sample.table,
-                self.kernel,
-                count,
-                "pivoted",
-                self.plan.seed,
-                weights=sample.mass[:, 0],
-                tolerance=2e-4 * n * penalty,
+            weights, tolerance = sample.mass[:, 0], 2e-4 * n * penalty
+            return choose(
+                sample.table, self.kernel, count, "pivoted", self.plan.seed, weights=weights, tolerance=tolerance
             )
-        return self._factor_on(points)
 
     def _factor_on(self, landmarks: Array) -> CorrectedFactor:
         return CorrectedFactor(
             self.sample, LandmarkSmoother(self.sample, self.kernel, landmarks, floor=False), self.plan.seed
         )
 
-    def source(self, penalty: float) -> FullSpectrum | CorrectedFactor:
-        if self._source is None:
-            if self.plan.landmarks is not None:
-                self._source = self._factor_on(self.plan.landmarks)
-            elif self.plan.full or (self._full_fits and self._direct):
-                self._source = FullSpectrum(self.sample, self.kernel)
-            else:
-                self._source = self._new_factor(math.inf, penalty)
-        return self._source
+    def _factor(self, penalty: float) -> CorrectedFactor:
+        if not isinstance(source := self._source, CorrectedFactor):
+            chosen = self.plan.landmarks
+            self._source = source = self._factor_on(self._pivots(math.inf, penalty) if chosen is None else chosen)
+        return source
+
+    def _low_rank_factor(self, penalty: float) -> CorrectedFactor | None:
+        """A factor, if a small one covers K. Trying costs about a tenth of a direct solution."""
+        if self.plan.full:
+            return None
+        landmarks = self._pivots(most := len(self.anchors) // 12, penalty)
+        return self._factor_on(landmarks) if len(landmarks) < most else None
 
     def search(self, criterion: str) -> Choice:
-        if not self.plan.full:
-            source = self._new_factor(_FIRST_RANK, 0.0)
-            guess, trusted = source.guess(criterion)
-            if not trusted and not self._full_fits and len(source.factor.anchors) == _FIRST_RANK:
-                del source
-                source = self._new_factor(math.inf, guess.penalty)
-            if trusted or not self._full_fits:
-                self._source, self.plan = source, self.plan._replace(landmarks=source.factor.anchors)
-        return self.source(0.0).search(criterion)
+        if self.plan.full:
+            return FullSpectrum(self.sample, self.kernel).search(criterion)
+        source = self._factor_on(self._pivots(_FIRST_RANK, 0.0))
+        guess, trusted = source.guess(criterion)
+        if not trusted and self._full_fits:
+            del source
+            return FullSpectrum(self.sample, self.kernel).search(criterion)
+        if not trusted and len(source.factor.anchors) == _FIRST_RANK:
+            del source
+            source = self._factor_on(self._pivots(math.inf, guess.penalty))
+        self._source, self.plan = source, self.plan._replace(landmarks=source.factor.anchors)
+        return source.search(criterion)
+
+    def _new_system(self, penalty: float) -> System:
+        if self._direct:
+            return DirectSystem(self.sample, self.kernel, penalty)
+        return IterativeSystem(self.sample, self._factor(penalty).factor, penalty)
 
     def system(self, penalty: float) -> System:
-        source = None if self._direct else self.source(penalty)
-        return System(self.sample, self.kernel, penalty, source.factor if isinstance(source, CorrectedFactor) else None)
+        if (found := self._system) is None or found.penalty != penalty or not self._direct:
+            found = self._new_system(penalty)
+            self._system = found if self._direct else None
+        return found
 
     def fit(self, penalty: float) -> tuple[Array, Array]:
-        coefficients, fitted = self.system(penalty).fit(self.sample.target)
+        if self._direct and (small := self._low_rank_factor(penalty)) is not None:
+            system: System = IterativeSystem(self.sample, small.factor, penalty)
+        else:  # a large Cholesky factor is kept only once standard errors have been asked for
+            system = self.system(penalty) if self.plan.full else self._new_system(penalty)
+        coefficients, fitted = system.fit(self.sample.target)
         return coefficients, fitted[self.sample.owners]
 
     def leverages(self, penalty: float) -> tuple[Leverages, Diagnostics]:
         if penalty not in self._known:
-            self._known[penalty] = self.source(penalty).at(penalty)
+            system = self.system(penalty) if self._direct else None
+            self._known[penalty] = (
+                from_inverse(system) if isinstance(system, DirectSystem) else self._factor(penalty).at(penalty)
+            )
         return self._known[penalty]
+
+    def factor_rows(self, points: Indices, penalty: float) -> Array:
+        """Rows of F, where R² ≈ I − F·Fᵀ."""
+        if not (self._direct and self._full_fits):
+            return self._factor(penalty).factor_rows(points, penalty)
+        if not isinstance(source := self._source, FullSpectrum):
+            self._source = source = FullSpectrum(self.sample, self.kernel)
+        return source.factor_rows(points, penalty)
 
     def diagnostics(self, penalty: float) -> Diagnostics:
         return self.leverages(penalty)[1]
 
-    def uncertainty(self, penalty: float) -> Callable[[Array], Array]:
-        system = self.system(penalty)
-        step = max(1, min(128, memory.budget() // (48 * len(self.anchors))))
+    def uncertainty(self, penalty: float, posterior: bool) -> Callable[[Array], Array]:
+        system, n = self.system(penalty), len(self.anchors)
+        step = max(1, min(1024, memory.budget() // (8 * n)) if self._direct else min(128, memory.budget() // (48 * n)))
 
         def some(rows: Array) -> Array:
-            similarities = system.roots * evaluation.block(self.kernel, self.anchors, rows)
-            solved = system.solve(similarities)
-            return np.column_stack([column_products(similarities, solved), column_products(solved, solved)])
+            similarities = evaluation.block(self.kernel, self.anchors, rows)
+            similarities *= system.roots
+            return system.energies(similarities) if posterior else column_norms(system.solve(similarities)) ** 2
 
-        return lambda rows: np.vstack([some(rows[start : start + step]) for start in range(0, len(rows), step)])
+        return lambda rows: np.concatenate([some(rows[start : start + step]) for start in range(0, len(rows), step)])
 
     def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
         columns = trend(self.anchors[:1]).shape[1] + terms + self.sample.y.shape[1]
@@ -136,7 +159,7 @@ class _PointSpace(Space):
     """A vector has an entry for each point, which its rows divide in proportion to √weight."""
 
     def __init__(self, smoother: ExactSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
-        self.sample, self.source = smoother.sample, smoother.source(penalty)
+        self.sample, self.smoother = smoother.sample, smoother
         self.noise_share = smoother.leverages(penalty)[0].noise_share
         self.system = system = smoother.system(penalty)
         self.trend, self.response = system.roots * trend(system.points), system.roots * self.sample.target
@@ -145,10 +168,10 @@ class _PointSpace(Space):
         return matmul(A.T, B)
 
     def residualise(self, V: Array) -> Array:
-        return self.system.penalty * self.system.solve_closely(V)
+        return self.system.penalty * self.system.solve(V)
 
     def plug_in(self, H: Array) -> Array:
-        return self.system.solve_closely(self.system.roots * H)
+        return self.system.solve(self.system.roots * H)
 
     def _rows(self, rows: Indices | slice, V: Array, factor: Array | None) -> Rows:
         sample = self.sample
@@ -161,7 +184,7 @@ class _PointSpace(Space):
 
     def at_rows(self, rows: Indices, V: Array) -> Rows:
         points, inverse = np.unique(self.sample.owners[rows], return_inverse=True)
-        return self._rows(rows, V, self.source.factor_rows(points, self.system.penalty)[inverse])
+        return self._rows(rows, V, self.smoother.factor_rows(points, self.system.penalty)[inverse])
 
     def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
         step = max(1, 2**16 // V.shape[1])

@@ -83,6 +83,12 @@ class LandmarkSmoother(Smoother):
         (_, basis, _), divide = self._inverse(penalty)
         return lambda cross: matmul(basis, divide(matmul(cross.T, basis).T))
 
+    def root_ridge(self, penalty: float) -> Callable[[Array], Array]:
+        """The same for a fit whose residuals are √R·v."""
+        values, basis, _ = self.spectrum
+        divisors = (values + penalty + np.sqrt(values + penalty) * penalty**0.5)[:, None]
+        return lambda cross: matmul(basis, matmul(cross.T, basis).T / divisors)
+
     def fit(self, penalty: float) -> tuple[Array, Array]:
         form, divide = self._inverse(penalty)
         coefficients = matmul(form.basis, divide(form.moments))
@@ -130,10 +136,10 @@ class LandmarkSmoother(Smoother):
             self._diagnosed[penalty] = Diagnostics(*(part[0] for part in self.curve(np.array([penalty]))))
         return self._diagnosed[penalty]
 
-    def uncertainty(self, penalty: float) -> Callable[[Array], Array]:
+    def uncertainty(self, penalty: float, posterior: bool) -> Callable[[Array], Array]:
         kernel, anchors, (values, basis, _) = self.kernel, self.anchors, self.spectrum
-        weights = np.column_stack([values / (values + penalty), values / (values + penalty) ** 2])
-        return lambda rows: matmul(expand(kernel, rows, anchors, basis) ** 2, weights)
+        weights = values / (values + penalty) ** (1 if posterior else 2)
+        return lambda rows: np.einsum("ij,j->i", expand(kernel, rows, anchors, basis) ** 2, weights)
 
     def factor_basis(self, penalty: float) -> Array:
         """Coefficients whose features, times √weight, are the F in R² ≈ I − F·Fᵀ."""

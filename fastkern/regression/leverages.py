@@ -1,17 +1,17 @@
-"""Leverages of the exact fit, from all of K's eigenpairs."""
+"""Leverages of an exact fit whose K is stored: at one penalty from its inverse, at all from its eigenpairs."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import evaluation
 from fastkern.engine.passes import matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
+from fastkern.regression.system import DirectSystem, weighted_matrix
 from fastkern.solvers.eigenpairs import all_eigenpairs
 
 
@@ -28,15 +28,18 @@ def diagnose(sample: Collapsed, residuals: Array, found: Leverages) -> Diagnosti
     return Diagnostics(loo, rss, np.sum(1 - found.slack), sample.size - np.sum(1 - found.noise_share))
 
 
+def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
+    found, roots = Leverages(*system.cholesky.inverse_diagonals(system.penalty)), system.roots
+    residuals = system.penalty * system.solve(roots * system.sample.target) / np.where(roots > 0, roots, 1.0)
+    return found, diagnose(system.sample, residuals, found)
+
+
 class FullSpectrum:
     """√W·K·√W = P·diag(e)·Pᵀ, which gives every leverage at every penalty exactly."""
 
     def __init__(self, sample: Collapsed, kernel: KernelLike) -> None:
         self.sample, self.roots = sample, np.sqrt(sample.mass)
-        matrix = evaluation.block(kernel, sample.table.dense())
-        matrix *= self.roots
-        matrix *= self.roots.T
-        values, self.vectors = all_eigenpairs(matrix)
+        values, self.vectors = all_eigenpairs(weighted_matrix(sample, kernel))
         self.values = np.maximum(values, 0.0)[:, None]
 
     def _residuals(self, kept: Array) -> Array:
@@ -57,11 +60,6 @@ class FullSpectrum:
 
         batches = min(len(penalties), math.ceil(len(penalties) * sample.target.size / 2**18))
         return least_loss(penalties, np.concatenate([loss(some) for some in np.array_split(penalties, batches)]))
-
-    def at(self, penalty: float) -> tuple[Leverages, Diagnostics]:
-        kept = penalty / (self.values + penalty)
-        found = Leverages(*np.hsplit(matmul(self.vectors**2, np.hstack([kept, kept * kept])), 2))
-        return found, diagnose(self.sample, self._residuals(kept)[:, 0], found)
 
     def factor_rows(self, points: Indices, penalty: float) -> Array:
         shrinkage = (self.values / (self.values + penalty))[:, 0]

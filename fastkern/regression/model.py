@@ -176,16 +176,14 @@ class KernelRegression(Frozen):
         posterior = arguments.choice(kind, "kind", ("posterior", "sampling")) == "posterior"
         table, smoother, kernel, penalty = self.preprocessor.read(X), self._training(), self.kernel, self.penalty
         found = smoother.diagnostics(penalty)
-        noise, forms = np.sqrt(found.rss / found.residual_df) * self._response.unit, smoother.uncertainty(penalty)
+        noise = np.sqrt(found.rss / found.residual_df) * self._response.unit
+        form = smoother.uncertainty(penalty, posterior)
 
         def errors(rows: Array) -> Array:
-            explained, sampling = forms(rows).T
-            return np.outer(
-                np.sqrt(
-                    np.maximum(evaluation.diagonal(kernel, rows) - explained, 0.0) / penalty if posterior else sampling
-                ),
-                noise,
-            )
+            variances = form(rows)
+            if posterior:
+                variances = np.maximum(evaluation.diagonal(kernel, rows) - variances, 0.0) / penalty
+            return np.outer(np.sqrt(variances), noise)
 
         if self._plan is None:
             return self._response.shaped(table.map(errors, len(noise), extra=len(self._anchors)))

@@ -109,8 +109,8 @@ class Smoother(ABC):
         return float(self.diagnostics(penalty).loo.sum())
 
     @abstractmethod
-    def uncertainty(self, penalty: float) -> Callable[[Array], Array]:
-        """A function from rows x to two columns: g·(K + λ)⁻¹·gᵀ and ‖(K + λ)⁻¹gᵀ‖², with g = k(x, X)."""
+    def uncertainty(self, penalty: float, posterior: bool) -> Callable[[Array], Array]:
+        """A function from rows x to g·(K + λ)⁻¹·gᵀ, or if not `posterior` ‖(K + λ)⁻¹gᵀ‖², with g = k(x, X)."""
 
     @abstractmethod
     def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:

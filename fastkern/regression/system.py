@@ -1,63 +1,47 @@
 """The exact fit's linear system, (√W·K·√W + λ)·x = b, solved directly or by conjugate gradients."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 
 from fastkern import evaluation
-from fastkern.engine.passes import matmul
 from fastkern.errors import ConvergenceError, warn
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
 from fastkern.regression.landmark_smoother import LandmarkSmoother, penalised_factor
 from fastkern.regression.sample import Collapsed
-from fastkern.solvers.conjugate_gradients import Operator, column_norms, conjugate_gradients
+from fastkern.solvers.conjugate_gradients import column_norms, column_products, conjugate_gradients
 
 TOLERANCE = 1e-8
 _WORST_ROUNDING = 1e-5
-_LEAST_SHIFT = 1e-9  # of the trace; with less, rounding makes the preconditioner indefinite
+_TINY = 1e-8  # a penalty, as a share of the trace
 
 
-class System:
-    """Preconditioned by a Nyström `factor`; without one, K is stored and factored."""
+def weighted_matrix(sample: Collapsed, kernel: KernelLike) -> Array:
+    """√W·K·√W, stored."""
+    matrix = evaluation.block(kernel, sample.table.dense())
+    if (sample.mass != 1).any():
+        matrix *= (roots := np.sqrt(sample.mass))
+        matrix *= roots.T
+    return matrix
 
-    def __init__(self, sample: Collapsed, kernel: KernelLike, penalty: float, factor: LandmarkSmoother | None) -> None:
-        self.kernel, self.penalty, self.factor = kernel, penalty, factor
+
+class System(ABC):
+    def __init__(self, sample: Collapsed, kernel: KernelLike, penalty: float) -> None:
+        self.sample, self.kernel, self.penalty = sample, kernel, penalty
         self.points, self.roots = sample.table.dense(), np.sqrt(sample.mass)
-        self._multiply: Operator
-        self._inverse: Operator
-        if factor is None:
-            stored = evaluation.block(kernel, self.points)
-            scaled = stored * self.roots
-            scaled *= self.roots.T
-            self._multiply = lambda V: matmul(V.T, stored).T
-            self._inverse = penalised_factor(scaled, penalty).solve
-        else:
-            self._multiply = evaluation.operator(kernel, self.points)
-            self._shift = max(penalty, _LEAST_SHIFT * factor.trace)
-            self._inverse = factor.ridge(self._shift)
 
-    def _apply(self, V: Array) -> Array:
-        return self.roots * self._multiply(self.roots * V) + self.penalty * V
+    def multiply(self, V: Array) -> Array:
+        """K·V."""
+        return evaluation.product(self.kernel, self.points, None, V)
 
-    def precondition(self, V: Array) -> Array:
-        """Solve with the factor in place of K. Times the penalty, that is the factor's R·V."""
-        if self.factor is None:
-            return self._inverse(V)
-        anchors = self.factor.anchors
-        coefficients = self._inverse(evaluation.product(self.kernel, anchors, self.points, self.roots * V))
-        return (V - self.roots * evaluation.product(self.kernel, self.points, anchors, coefficients)) / self._shift
-
+    @abstractmethod
     def solve(self, B: Array, allowed: Array | None = None) -> Array:
-        if self.factor is None:
-            return self._inverse(B)
-        return conjugate_gradients(
-            self._apply, self.precondition, B, TOLERANCE * column_norms(B) if allowed is None else allowed
-        )
+        """To residuals within `allowed`, or by default to a solution with about seven right digits."""
 
-    def solve_closely(self, B: Array) -> Array:
-        """Accurate relative to the solution. For a smooth B, a small relative residual does not ensure that."""
-        if self.factor is None:
-            return self._inverse(B)
-        return self.solve(B, 10 * TOLERANCE * self.penalty * column_norms(self.precondition(B)))
+    @abstractmethod
+    def energies(self, B: Array) -> Array:
+        """bᵀx for each column."""
 
     def fit(self, target: Array) -> tuple[Array, Array]:
         """The coefficients and the fitted values, checked against the true residual."""
@@ -65,7 +49,7 @@ class System:
         norms, X = np.maximum(column_norms(B), np.finfo(float).tiny), np.zeros(B.shape)
         for _ in range(3):
             X += self.solve(residual, 0.9 * TOLERANCE * norms)
-            fitted = self._multiply(self.roots * X)
+            fitted = self.multiply(self.roots * X)
             residual = B - self.roots * fitted - self.penalty * X
             if (reached := float((column_norms(residual) / norms).max())) <= TOLERANCE:
                 break
@@ -78,3 +62,50 @@ class System:
                 raise ConvergenceError(f"{message} Use a larger penalty.")
             warn(message)
         return self.roots * X, fitted
+
+
+class DirectSystem(System):
+    def __init__(self, sample: Collapsed, kernel: KernelLike, penalty: float) -> None:
+        super().__init__(sample, kernel, penalty)
+        self.cholesky = penalised_factor(weighted_matrix(sample, kernel), penalty)
+
+    def solve(self, B: Array, allowed: Array | None = None) -> Array:
+        return self.cholesky.solve(B)
+
+    def energies(self, B: Array) -> Array:
+        half = self.cholesky.half_solve(B)
+        return column_products(half, half)
+
+
+class IterativeSystem(System):
+    """Preconditioned by a Nyström factor."""
+
+    def __init__(self, sample: Collapsed, factor: LandmarkSmoother, penalty: float) -> None:
+        super().__init__(sample, factor.kernel, penalty)
+        self._operator, self._anchors = evaluation.operator(self.kernel, self.points), factor.anchors
+        # R subtracts nearly equal vectors, and at a tiny penalty only rounding is left. Its root, twice, is safe.
+        self._steps = [factor.ridge(penalty)] if penalty > _TINY * factor.trace else [factor.root_ridge(penalty)] * 2
+
+    def multiply(self, V: Array) -> Array:
+        return self._operator(V)
+
+    def precondition(self, V: Array) -> Array:
+        """Solve with the factor in place of K. Times the penalty, that is the factor's R·V."""
+        for ridge in self._steps:
+            coefficients = ridge(evaluation.product(self.kernel, self._anchors, self.points, self.roots * V))
+            V = V - self.roots * evaluation.product(self.kernel, self.points, self._anchors, coefficients)
+        return V / self.penalty
+
+    def solve(self, B: Array, allowed: Array | None = None) -> Array:
+        if allowed is None:
+            # For a smooth b, a small relative residual still leaves a large error in x.
+            wanted = 10 * TOLERANCE * self.penalty * column_norms(self.precondition(B))
+            allowed = np.maximum(wanted, 1e-3 * TOLERANCE * column_norms(B))
+        return conjugate_gradients(
+            lambda V: self.roots * self.multiply(self.roots * V) + self.penalty * V, self.precondition, B, allowed
+        )
+
+    def energies(self, B: Array) -> Array:
+        """The error is at most the squared residual over the penalty, so a rough solution is enough."""
+        allowed = np.maximum(1e-5 * self.penalty / np.sqrt(self.sample.mass.sum()), 1e-3 * TOLERANCE * column_norms(B))
+        return column_products(B, self.solve(B, allowed))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastkern.engine import small_matrices
 from fastkern.engine.passes import matmul
 from fastkern.engine.scheduler import interruptible, progress
 from fastkern.errors import ConvergenceError
@@ -12,11 +13,13 @@ from fastkern.memory import Array
 EIGH_COPIES = 5  # matrices held while LAPACK runs: the input, its copy, the output and two of workspace
 ROUNDING = 100 * float(np.finfo(float).eps)  # eigenvalues under this share of the largest are noise
 _MOST_PASSES = 300
+_LARGEST_SMALL = 160
 
 
 def all_eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues in descending order, and their vectors. Only the lower triangle is read."""
-    values, vectors = interruptible(np.linalg.eigh, matrix)
+    small = len(matrix) <= _LARGEST_SMALL
+    values, vectors = small_matrices.eigh(matrix) if small else interruptible(np.linalg.eigh, matrix)
     return values[::-1].copy(), np.ascontiguousarray(vectors[:, ::-1])
 
 
@@ -48,11 +51,13 @@ def leading(
     tolerance: float,
     scale: float,
     passes: int = _MOST_PASSES,
+    precondition: Callable[[Array, Array], Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """The `count` largest eigenvalues, their vectors, and the operator applied to those.
 
     Block Lanczos from `start`, restarted whenever the basis would outgrow `capacity` vectors. Each
     residual ends under tolerance·|eigenvalue|, or at the rounding of an operator of norm `scale`.
+    `precondition(residuals, eigenvalues)` may turn the residuals into better directions, as in Davidson's method.
     """
     size, block = start.shape
     basis, images = np.empty((size, capacity)), np.empty((size, capacity))
@@ -76,6 +81,8 @@ def leading(
                 matmul(images[:, :used], mixing[:, :count]),
             )
         fresh = fresh[:, unfinished]
+        if precondition is not None:
+            fresh = precondition(fresh, values[:block][unfinished])
         if used + fresh.shape[1] > capacity:
             kept = max(block, capacity // 3)
             for vectors in (basis, images):
@@ -98,6 +105,6 @@ def _orthonormal(vectors: Array, against: Array) -> Array:
     vectors = vectors / _norms(vectors)
     for _ in range(2):  # the second round removes the rounding of the first
         vectors -= matmul(against, matmul(against.T, vectors))
-        squares, mixing = np.linalg.eigh(matmul(vectors.T, vectors))
+        squares, mixing = all_eigenpairs(matmul(vectors.T, vectors))
         vectors = matmul(vectors, mixing[:, squares > 1e-13] / np.sqrt(squares[squares > 1e-13]))
     return vectors

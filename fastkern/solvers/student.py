@@ -9,13 +9,16 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
         return 0.0
     if x > (a + 1) / (a + b + 2):
         return 1 - _incomplete_beta(b, a, rest, x)
-    fraction = 0.0
-    for k in range(300, 0, -1):
+    fraction, above, below = 1.0, 1.0, 0.0  # Lentz's ratios of successive numerators and denominators
+    for k in range(1, 300):
         m = k // 2
-        numerator = -(a + m) * (a + b + m) if k % 2 else m * (b - m)
-        fraction = numerator * x / ((a + k - 1) * (a + k)) / (1 + fraction)
+        term = (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + k - 1) * (a + k))
+        above, below = 1 + term / above, 1 / (1 + term * below)
+        fraction *= above * below
+        if k % 2 and abs(above * below - 1) < 1e-15:
+            break
     scale = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + a * math.log(x) + b * math.log(rest)
-    return math.exp(scale) / a / (1 + fraction)
+    return math.exp(scale) / a / fraction
 
 
 def two_sided_tail(t: float, df: float) -> float:

@@ -1,0 +1,69 @@
+"""Strided copies between users' arrays and the traversal's tiles."""
+
+from typing import Any
+
+from numba import types
+
+from fastkern.engine.compiler import helper
+from fastkern.engine.simd import I64, LANES, WIDTH, Pointer, advance, load, primitive, read, shuffle, store, write
+
+
+@primitive(types.void, Pointer, types.int64, Pointer, types.int64, types.boolean)
+def _transpose(builder: Any, source: Any, source_row: Any, target: Any, target_row: Any, add: Any) -> None:
+    """One square of LANES rows, in registers: each round swaps one bit of the row and lane numbers."""
+    rows = [read(builder, source, builder.mul(source_row, I64(r)), LANES) for r in range(LANES)]
+    for bit in (1 << power for power in range(LANES.bit_length() - 1)):
+        rows = [
+            shuffle(
+                builder,
+                rows[r & ~bit],
+                rows[r | bit],
+                [(lane & ~bit) + (r & bit) + LANES * bool(lane & bit) for lane in range(LANES)],
+            )
+            for r in range(LANES)
+        ]
+    with builder.if_else(add) as branches:
+        for branch, adding in zip(branches, (True, False), strict=True):
+            with branch:
+                for r, row in enumerate(rows):
+                    offset = builder.mul(target_row, I64(r))
+                    write(
+                        builder,
+                        target,
+                        offset,
+                        builder.fadd(row, read(builder, target, offset, LANES)) if adding else row,
+                    )
+
+
+@helper
+def copy(
+    source: Any,
+    source_row: int,
+    source_step: int,
+    target: Any,
+    target_row: int,
+    target_step: int,
+    rows: int,
+    columns: int,
+    add: bool,
+) -> None:
+    """target[r, c] (+)= source[r, c]. It is fast if the target's rows, and the source's rows or columns, are dense."""
+    square_rows = rows - rows % LANES if source_row == 1 and target_step == 1 else 0
+    square_columns = columns - columns % LANES
+    for r in range(0, square_rows, LANES):
+        for c in range(0, square_columns, LANES):
+            _transpose(
+                advance(source, r + c * source_step), source_step, advance(target, r * target_row + c), target_row, add
+            )
+    for r in range(rows):
+        origin, destination = advance(source, r * source_row), advance(target, r * target_row)
+        start = 0
+        if r < square_rows:
+            start = square_columns
+        elif source_step == 1 and target_step == 1:
+            start = columns - columns % WIDTH
+            for c in range(0, start, WIDTH):
+                store(destination, c, load(origin, c) + load(destination, c) if add else load(origin, c))
+        for c in range(start, columns):
+            value = origin[c * source_step]
+            destination[c * target_step] = value + destination[c * target_step] if add else value
