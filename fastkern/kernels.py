@@ -161,6 +161,11 @@ class Sigmoid(Kernel):
         """No model differentiates an indefinite kernel."""
 
 
+def describe(kernel: KernelLike) -> str:
+    """A fitted kernel, for a summary: its bandwidth has four digits."""
+    return repr(kernel.at(float(f"{kernel.bandwidth:.4g}")) if isinstance(kernel, Radial) else kernel)
+
+
 def check_kernel(kernel: Any) -> KernelLike:
     if isinstance(kernel, type) or not (isinstance(kernel, Kernel) or callable(kernel)):
         raise TypeError(f"kernel must be an instance such as Gaussian(), or a function f(X, Y), not {kernel!r}")

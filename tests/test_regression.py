@@ -175,6 +175,18 @@ def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion):
         assert_allclose(ratios.mean() if scatters else ratios, 1, rtol=0.02)
 
 
+@pytest.mark.parametrize(("memory", "factor"), [(100e6, "none"), (75e6, "enlarged")])
+def test_nearly_noise_free_data_gets_the_best_penalty(rng, memory, factor):
+    X = rng.uniform(-2, 2, (2000, 5))
+    y = np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.003, 2000)
+    with fk.options(memory=memory):
+        fit = fk.krls(X, y)
+    assert fit._plan.landmarks is None if factor == "none" else len(fit._plan.landmarks) > 12 * 2000**0.5
+    direct = fk.krls(X, y, penalty=fit.penalty)
+    assert direct.loo_mse <= 1.01 * fk.krls(X, y).loo_mse
+    assert_allclose([fit.loo_mse, fit.effective_df], [direct.loo_mse, direct.effective_df], rtol=0.02)
+
+
 @pytest.mark.parametrize("n", [200, 6000])
 def test_noise_free_data_is_fitted_and_says_so(rng, n):
     X = rng.uniform(-2, 2, (n, 2))

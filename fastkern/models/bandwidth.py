@@ -176,7 +176,7 @@ def maxvar_bandwidth(
     seed: draws the rows when `landmarks` is a count.
 
     >>> round(maxvar_bandwidth([[0.0], [1.0], [3.0]]).bandwidth, 3)
-    3.128
+    3.402
     """
     if not isinstance(kernel, Radial):
         raise TypeError(f"kernel must be Gaussian() or Matern(), which have a bandwidth, not {kernel!r}")

@@ -13,7 +13,7 @@ from fastkern.data.statistics import summarise
 from fastkern.data.table import Table
 from fastkern.engine.passes import matmul
 from fastkern.frozen import Frozen
-from fastkern.kernels import KernelLike, Radial
+from fastkern.kernels import KernelLike, Radial, describe
 from fastkern.memory import Array, read_only
 from fastkern.pca.axes import Axes
 from fastkern.pca.preimage import LinearInverse, PreImages
@@ -129,7 +129,7 @@ class BiProjector(Frozen):
         lines = [
             f"Kernel PCA: {self.shape[0]:,} rows, {self.ncomp} components, {how}, "
             f"{'centred' if self.center else 'not centred'}",
-            f"  kernel: {self.kernel!r}",
+            f"  kernel: {describe(self.kernel)}",
             f"  sdev: {listed(self.sdev, '.4g')}",
         ]
         if (ratios := self.explained_variance_ratio) is not None:

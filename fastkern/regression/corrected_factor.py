@@ -145,6 +145,12 @@ class CorrectedFactor:
         self.sample, self.factor, self.seed = sample, factor, seed
         self._factor_bases: dict[float, Array] = {}
 
+    @property
+    def mean_tail(self) -> float:
+        """What the factor misses of the average point's weighted k(x, x)."""
+        diagonal = evaluation.diagonal(self.factor.kernel, self.sample.table.dense())
+        return float(np.sum(diagonal * self.sample.mass[:, 0]) - self.factor.trace) / len(diagonal)
+
     def _scan(self, penalties: Array, weights: Array) -> tuple[Diagnostics, Array, Array]:
         """The factor's own diagnostics, the tail's diagonal, and 1 − mass·ψ²·weights for each point."""
         sample, factor = self.sample, self.factor

@@ -13,7 +13,7 @@ from fastkern.memory import Array, Indices
 from fastkern.models.landmarks import choose, most_landmarks
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
-from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse
+from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space
 from fastkern.regression.system import DirectSystem, IterativeSystem, System
@@ -23,6 +23,9 @@ from fastkern.solvers.eigenpairs import EIGH_COPIES
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
 _FIRST_RANK = 400
+# What a factor misses of the average point, as a share of the penalty. Past the last two, the solves for
+# sampled leverages cost more than a larger factor does.
+_NO_TAIL, _ENLARGED_TAIL, _REPORT_TAIL, _SEARCH_TAIL = 2e-4, 0.02, 0.08, 1.0
 _VECTORS = 64  # of the points' length, held at once by a fit
 
 
@@ -49,19 +52,25 @@ class ExactSmoother(Smoother):
         self._full_fits = (EIGH_COPIES + 1.5) * n * n <= budget and not low_rank
         if self._full_fits and n <= _ALWAYS_FULL:
             self.plan = plan._replace(full=True)
+        self._factor_memory = max(plan.memory - 8 * _VECTORS * n, plan.memory // 2)
+        self._usual_rank = 12 * math.sqrt(n)  # for one solve, more would cost more than the passes that it saves
         self._source: FullSpectrum | CorrectedFactor | None = None
         self._system: System | None = None
         self._known: dict[float, tuple[Leverages, Diagnostics]] = {}
 
-    def _pivots(self, rank: float, penalty: float) -> Array:
-        """At most this many landmarks, cut short once they miss little beside the penalty."""
+    def _pivots(self, rank: float, penalty: float, tail: float = _NO_TAIL) -> Array:
+        """At most this many landmarks, cut short once they miss only `tail` times the penalty of each point."""
         sample, n = self.sample, len(self.anchors)
-        with settings.options(memory=max(self.plan.memory - 8 * _VECTORS * n, self.plan.memory // 2)):
-            # Past about 12√n, building the factor costs more than the passes that it saves.
-            count = min(n, int(min(rank, 12 * math.sqrt(n))), most_landmarks(sample.table.width))
-            weights, tolerance = sample.mass[:, 0], 2e-4 * n * penalty
+        with settings.options(memory=self._factor_memory):
+            count, weights = int(min(n, rank, most_landmarks(sample.table.width))), sample.mass[:, 0]
             return choose(
-                sample.table, self.kernel, count, "pivoted", self.plan.seed, weights=weights, tolerance=tolerance
+                sample.table,
+                self.kernel,
+                count,
+                "pivoted",
+                self.plan.seed,
+                weights=weights,
+                tolerance=tail * n * penalty,
             )
 
     def _factor_on(self, landmarks: Array) -> CorrectedFactor:
@@ -71,9 +80,18 @@ class ExactSmoother(Smoother):
 
     def _factor(self, penalty: float) -> CorrectedFactor:
         if not isinstance(source := self._source, CorrectedFactor):
-            chosen = self.plan.landmarks
-            self._source = source = self._factor_on(self._pivots(math.inf, penalty) if chosen is None else chosen)
+            chosen = self._pivots(self._usual_rank, penalty) if self.plan.landmarks is None else self.plan.landmarks
+            self._source = source = self._factor_on(chosen)
         return source
+
+    def _enlarge_factor(self, penalty: float, worst_tail: float) -> None:
+        """Spend the rest of the memory on the factor, if y has so little noise that it needs it."""
+        rank = len(self._factor(penalty).factor.anchors)
+        with settings.options(memory=self._factor_memory):
+            room = most_landmarks(self.sample.table.width) > 1.3 * rank
+        if room and rank >= int(self._usual_rank) and self._factor(penalty).mean_tail > worst_tail * penalty:
+            self._source = None  # one factor in memory at a time
+            self._source = self._factor_on(self._pivots(math.inf, penalty, _ENLARGED_TAIL))
 
     def _low_rank_factor(self, penalty: float) -> CorrectedFactor | None:
         """A factor, if a small one covers K. Trying costs about a tenth of a direct solution."""
@@ -85,14 +103,19 @@ class ExactSmoother(Smoother):
     def search(self, criterion: str) -> Choice:
         if self.plan.full:
             return FullSpectrum(self.sample, self.kernel).search(criterion)
-        source = self._factor_on(self._pivots(_FIRST_RANK, 0.0))
+        source = self._factor_on(self._pivots(min(_FIRST_RANK, self._usual_rank), 0.0))
         guess, trusted = source.guess(criterion)
         if not trusted and self._full_fits:
             del source
             return FullSpectrum(self.sample, self.kernel).search(criterion)
         if not trusted and len(source.factor.anchors) == _FIRST_RANK:
             del source
-            source = self._factor_on(self._pivots(math.inf, guess.penalty))
+            guess = self._factor(guess.penalty).guess(criterion)[0]
+            if self._direct and self._factor(guess.penalty).mean_tail > _SEARCH_TAIL * guess.penalty:
+                grid, self._source = self._factor(guess.penalty).factor.penalties, None
+                return search_by_inverses(self.sample, self.kernel, criterion, guess.penalty, grid)
+            self._enlarge_factor(guess.penalty, _SEARCH_TAIL)
+            source = self._factor(guess.penalty)
         self._source, self.plan = source, self.plan._replace(landmarks=source.factor.anchors)
         return source.search(criterion)
 
@@ -117,6 +140,8 @@ class ExactSmoother(Smoother):
 
     def leverages(self, penalty: float) -> tuple[Leverages, Diagnostics]:
         if penalty not in self._known:
+            if not self._direct:
+                self._enlarge_factor(penalty, _REPORT_TAIL)
             system = self.system(penalty) if self._direct else None
             self._known[penalty] = (
                 from_inverse(system) if isinstance(system, DirectSystem) else self._factor(penalty).at(penalty)

@@ -1,6 +1,7 @@
 """Leverages of an exact fit whose K is stored: at one penalty from its inverse, at all from its eigenpairs."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,10 @@ from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
 from fastkern.regression.system import DirectSystem, weighted_matrix
+from fastkern.solvers.descent import descend
 from fastkern.solvers.eigenpairs import all_eigenpairs
+
+_STEP = 2.5  # between the penalties of a walk
 
 
 class Leverages(NamedTuple):
@@ -32,6 +36,22 @@ def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
     found, roots = Leverages(*system.cholesky.inverse_diagonals(system.penalty)), system.roots
     residuals = system.penalty * system.solve(roots * system.sample.target) / np.where(roots > 0, roots, 1.0)
     return found, diagnose(system.sample, residuals, found)
+
+
+def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, guess: float, grid: Array) -> Choice:
+    """Walk downhill from a guess, within the grid's range, inverting K + λ at each step."""
+    span = math.log(grid[-1] / grid[0], _STEP)
+    start = round(math.log(guess / grid[0], _STEP))
+
+    @cache
+    def log_loss(step: float) -> tuple[float, Array]:
+        if not 0 <= start + step <= span:
+            return math.inf, np.zeros(0)
+        found = from_inverse(DirectSystem(sample, kernel, float(grid[0]) * _STEP ** (start + step)))[1]
+        return math.log(found.loss(criterion, sample.size)), np.zeros(0)
+
+    step, limit = descend(log_loss, lambda steps: False, span - start)
+    return Choice(float(grid[0]) * _STEP ** (start + step), limit)
 
 
 class FullSpectrum:

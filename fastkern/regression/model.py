@@ -11,7 +11,7 @@ from fastkern import arguments, evaluation
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.table import Table
 from fastkern.frozen import Frozen
-from fastkern.kernels import KernelLike
+from fastkern.kernels import KernelLike, describe
 from fastkern.memory import Array, read_only
 from fastkern.models.features import expand
 from fastkern.regression import averages
@@ -50,7 +50,7 @@ class KernelRegression(Frozen):
 
     @property
     def method(self) -> str:
-        """ "exact" or "nystrom"."""
+        """Which ran: "exact" or "nystrom"."""
         return "nystrom" if self._plan is None else "exact"
 
     @property
@@ -249,11 +249,11 @@ class KernelRegression(Frozen):
             else f"exact, {len(self._anchors):,} different rows"
         )
         chosen = {None: "given", "loo": "by leave-one-out", "gcv": "by GCV"}[self._criterion]
-        lines = [
+        return [
             f"Kernel regression of {', '.join(self._response.names[:6])} on {self.fitted.shape[0]:,} rows ({how})",
-            f"{self.kernel!r}; penalty {self.penalty:.4g} ({chosen})",
+            f"{describe(self.kernel)}; penalty {self.penalty:.4g} ({chosen})",
+            f"R² {_listed(self.r2)}",
         ]
-        return [*lines, f"R² {_listed(self.r2)}"]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, with its training data, to one .npz file for `fastkern.load`."""

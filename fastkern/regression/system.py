@@ -14,7 +14,7 @@ from fastkern.solvers.conjugate_gradients import column_norms, column_products, 
 
 TOLERANCE = 1e-8
 _WORST_ROUNDING = 1e-5
-_TINY = 1e-8  # a penalty, as a share of the trace
+_TINY, _LEAST_SHIFT = 1e-8, 2e-10  # penalties, as shares of the trace
 
 
 def weighted_matrix(sample: Collapsed, kernel: KernelLike) -> Array:
@@ -83,8 +83,10 @@ class IterativeSystem(System):
     def __init__(self, sample: Collapsed, factor: LandmarkSmoother, penalty: float) -> None:
         super().__init__(sample, factor.kernel, penalty)
         self._operator, self._anchors = evaluation.operator(self.kernel, self.points), factor.anchors
-        # R subtracts nearly equal vectors, and at a tiny penalty only rounding is left. Its root, twice, is safe.
-        self._steps = [factor.ridge(penalty)] if penalty > _TINY * factor.trace else [factor.root_ridge(penalty)] * 2
+        # R subtracts nearly equal vectors, and at a tiny penalty its rounding makes it indefinite.
+        # Its root, applied twice, bears smaller penalties; below those, a larger one stands in.
+        shift = max(penalty, _LEAST_SHIFT * factor.trace)
+        self._steps = [factor.ridge(shift)] if shift > _TINY * factor.trace else [factor.root_ridge(shift)] * 2
 
     def multiply(self, V: Array) -> Array:
         return self._operator(V)
