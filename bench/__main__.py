@@ -3,12 +3,12 @@
 import argparse
 import importlib
 import re
-from pathlib import Path
+import shutil
 
-from bench.report import setting
+from bench.report import PICTURES, ROOT, setting
 
 SUITES = ("targets", "sweep", "machine", "large", "growth", "coverage")
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 
 
 def publish(suite, text):
@@ -16,6 +16,8 @@ def publish(suite, text):
     section = re.compile(rf"(<!-- bench {suite} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in DOCS.glob("*.md"):
         page.write_text(section.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
+    for picture in PICTURES.glob(f"{suite}.png"):
+        shutil.copy(picture, DOCS)
 
 
 def main():

@@ -30,13 +30,20 @@ class Outcome(NamedTuple):
     peer: str
     peer_seconds: float
     remark: str
+    right: bool
 
     @property
     def ratio(self):
         return self.peer_seconds / self.seconds
 
     def cells(self):
-        return [self.name, duration(self.seconds), self.peer, duration(self.peer_seconds), times(self.ratio)]
+        return [
+            self.name,
+            duration(self.seconds),
+            self.peer,
+            duration(self.peer_seconds),
+            times(self.ratio) if self.right else "**wrong answer**",
+        ]
 
 
 def wanted(name, only):
@@ -44,16 +51,22 @@ def wanted(name, only):
 
 
 def race(case):
-    """Our time and the fastest peer's, once every peer's answer has confirmed ours."""
+    """Our time and the fastest peer's, and whether every peer's answer confirms ours."""
     seconds, answer = measure.best(case.ours)
     results = []
     for peer, job in case.peers.items():
         peer_seconds, theirs = measure.best(job)
-        results.append(Outcome(case.name, seconds, peer, peer_seconds, case.check(answer, theirs) or ""))
+        try:
+            remark, right = case.check(answer, theirs) or "", True
+        except AssertionError as error:
+            remark, right = f"**wrong: {error}**", False
+        results.append(Outcome(case.name, seconds, peer, peer_seconds, remark, right))
         del theirs
     fastest, *slower = sorted(results, key=lambda outcome: outcome.peer_seconds)
     others = [f"{outcome.peer} {times(outcome.ratio)}" for outcome in slower]
-    fastest = fastest._replace(remark="; ".join(filter(None, [fastest.remark, *others])))
+    fastest = fastest._replace(
+        remark="; ".join(filter(None, [fastest.remark, *others])), right=all(outcome.right for outcome in results)
+    )
     print(*fastest.cells(), fastest.remark, sep=" | ", file=sys.stderr)
     return fastest
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -33,10 +35,13 @@ def best(job, spend=0.5):
     return least, result
 
 
-def peak_rise(job):
-    """How far resident memory rises above its level before the job, results included."""
+def peak_rise(job, own_pages=False):
+    """How far resident memory rises above its level before the job, results included.
+
+    `own_pages` leaves out mapped files. The kernel keeps no peak for that, so it is sampled every millisecond.
+    """
     with tempfile.NamedTemporaryFile() as file:
-        cloudpickle.dump(job, file)
+        cloudpickle.dump(partial(_sampled_rise if own_pages else _rise, job), file)
         file.flush()
         output = subprocess.run([sys.executable, "-m", __name__, file.name], check=True, stdout=subprocess.PIPE).stdout
     return int(output.split()[-1])
@@ -46,11 +51,25 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-if __name__ == "__main__":
-    with open(sys.argv[1], "rb") as file:
-        job = pickle.load(file)
-    fk.maxvar_bandwidth(np.arange(9.0))  # loading the compiled engine is reported apart
+def _rise(job):
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     job()
-    print(resident("VmHWM") - before)
+    return resident("VmHWM") - before
+
+
+def _sampled_rise(job):
+    before = peak = resident("RssAnon")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(job)
+        while wait([running], 0.001).not_done:
+            peak = max(peak, resident("RssAnon"))
+        running.result()
+    return peak - before
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], "rb") as file:
+        measured = pickle.load(file)
+    fk.maxvar_bandwidth(np.arange(9.0))  # loading the compiled engine is reported apart
+    print(measured())

@@ -10,6 +10,9 @@ from threadpoolctl import threadpool_info
 
 from fastkern.engine.simd import LANES
 
+ROOT = Path(__file__).parent.parent
+PICTURES = ROOT / "build"
+
 
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]

@@ -26,7 +26,11 @@ SIZES, WIDTHS, MILLION = (200, 2000, 20_000), (2, 30, 784), 1_000_000
 # The peers' OpenBLAS crashes on X @ X.T for 20,000 × 784, so that corner has 15,000 rows.
 EXACT = [(15_000 if (n, d) == (20_000, 784) else n, d) for n, d in product(SIZES, WIDTHS)]
 LINEAR = [*EXACT, (MILLION, 2), (MILLION, 30)]
-FRAMES = [("modeldata", "ames", "Sale_Price"), ("ISLR", "Caravan", "MKOOPKLA"), ("AER", "HealthInsurance", "age")]
+FRAMES = [
+    ("modeldata", "attrition", "MonthlyIncome"),
+    ("ISLR", "Caravan", "MKOOPKLA"),
+    ("AER", "HealthInsurance", "age"),
+]
 AS_GIVEN = {"preprocess": "none", "center": False}
 PENALTY = 0.5
 
@@ -299,9 +303,10 @@ GROUPS = [
 def run(only):
     cases = (case for group in GROUPS for case in group() if wanted(case.name, only))
     outcomes = sorted(map(race, cases), key=lambda outcome: outcome.ratio)
-    ratios = [outcome.ratio for outcome in outcomes]
+    ratios = [outcome.ratio for outcome in outcomes if outcome.right]
     return (
-        f"{len(ratios)} cases: geometric mean {times(statistics.geometric_mean(ratios))}; "
-        f"{sum(ratio >= 2 for ratio in ratios)} at least twice as fast as the peer, "
-        f"{sum(ratio < 1 for ratio in ratios)} slower.\n\n"
+        f"{len(ratios)} of {len(outcomes)} answers pass their check. "
+        f"Their geometric mean is {times(statistics.geometric_mean(ratios))};\n"
+        f"{sum(ratio >= 2 for ratio in ratios)} are at least twice as fast as the peer, "
+        f"and {sum(ratio < 1 for ratio in ratios)} slower.\n\n"
     ) + table(["Job", "fastkern", "Fastest peer", "Its time", "Ratio"], [outcome.cells() for outcome in outcomes])

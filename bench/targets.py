@@ -147,7 +147,7 @@ def _row(target):
             ours <= share * theirs,
         )
     outcome = race(case)
-    return [*outcome.cells(), memory, aim, verdict(fits and outcome.ratio >= ratio), outcome.remark]
+    return [*outcome.cells(), memory, aim, verdict(fits and outcome.right and outcome.ratio >= ratio), outcome.remark]
 
 
 def _beyond_the_peers():
