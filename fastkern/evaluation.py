@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastkern import memory
-from fastkern.engine import passes
+from fastkern.engine import buffers, passes
 from fastkern.engine.blocks import Blocks, CalledBlocks, CompiledBlocks, Moments
 from fastkern.engine.passes import matmul
 from fastkern.engine.profiles import Profile
@@ -46,7 +46,7 @@ def _finite(kernel: KernelLike | Profile, values: Array) -> Array:
 def block(kernel: KernelLike | Profile, X: Array, Y: Array | None = None, out: Array | None = None) -> Array:
     """K(X, Y), stored."""
     if out is None:
-        out = np.empty((len(X), len(X if Y is None else Y)))
+        out = buffers.empty((len(X), len(X if Y is None else Y)))
     return _finite(kernel, passes.store(_blocks(kernel), X, Y, out))
 
 

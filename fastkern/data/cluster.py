@@ -12,6 +12,7 @@ import numpy as np
 
 from fastkern import settings
 from fastkern.data.table import Result, Table
+from fastkern.engine import buffers
 from fastkern.memory import Array, Indices
 
 _FAN_IN = 8
@@ -20,7 +21,7 @@ _dask: Any = dask
 
 def _on_worker(memory: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """Dask runs one task a core, so a task takes one thread."""
-    with settings.options(threads=1, memory=memory, progress=False):
+    with settings.options(threads=1, memory=memory, progress=False), buffers.recycling():
         return function(*arguments)
 
 
@@ -73,6 +74,9 @@ class ClusterTable(Table):
                     for other, values in zip(others, aligned, strict=True)
                 ]
                 yield start, stop - start, chunk, rows
+
+    def ones(self) -> Any:
+        return _dask.array.ones((len(self), 1), chunks=(self.source.chunks[0], 1))
 
     def _stacked(self, results: list[Any], width: int) -> Any:
         sizes = [size for size in self.source.chunks[0] if size]

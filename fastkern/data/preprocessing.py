@@ -14,6 +14,7 @@ from fastkern.data.frames import Labels, Level
 from fastkern.data.inputs import as_table
 from fastkern.data.statistics import ColumnSummary, quartiles, summarise
 from fastkern.data.table import Table
+from fastkern.engine import buffers
 from fastkern.frozen import Frozen
 from fastkern.memory import Array
 
@@ -122,8 +123,10 @@ class Preprocessor(Frozen):
             numbers = block[:, self.numeric] if self.indicators or as_numbers else block
             for column, values in as_numbers.items():
                 numbers[:, self.numeric.index(column)] = values[block[:, column].astype(np.intp)]
-            out = np.zeros((len(block), self.width))
-            np.divide(numbers - self.center, divisor, out=out[:, : len(self.numeric)])
+            out = buffers.empty((len(block), self.width))
+            scaled = np.subtract(numbers, self.center, out=out[:, : len(self.numeric)])
+            scaled /= divisor
+            out[:, len(self.numeric) :] = 0.0
             for column, span in self.indicators.items():
                 codes = coders[column].codes(block[:, column])
                 if span.stop - span.start > 1:  # a single level is a constant column

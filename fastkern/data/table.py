@@ -100,6 +100,10 @@ class Table:
         )
         return np.asarray(self.map(lambda block: block, self.width))
 
+    def ones(self) -> Any:
+        """A column with a 1 for each row, which takes no memory."""
+        return np.broadcast_to(1.0, (len(self), 1))
+
     def through(self, encode: Callable[[Array], Array], width: int) -> Self:
         """The same rows with one more encoding step."""
         earlier = self.encode

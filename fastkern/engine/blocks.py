@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine import traversal
+from fastkern.engine import buffers, traversal
 from fastkern.engine.profiles import Profile
 from fastkern.memory import Array
 
@@ -28,7 +28,8 @@ def visit(
     shift: int = 0,
 ) -> None:
     """`traversal.traverse`, with defaults for what an operation does not use."""
-    traversal.traverse(operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift)
+    spare = buffers.per_thread.scratch
+    traversal.traverse(operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift, spare)
 
 
 class Moments(NamedTuple):
@@ -58,7 +59,7 @@ class CompiledBlocks(NamedTuple):
     def multiply(self, X: Array, Y: Array, diagonal: bool, U: Array, V: Array) -> tuple[Array, Array]:
         """K(X, Y) @ V, and K(Y, X) @ U unless U is empty. On the diagonal, the two add up to K @ V."""
         columns = V.shape[1]
-        forward = np.zeros((len(X), columns))
+        forward = buffers.zeros((len(X), columns))
         back = np.zeros((len(Y), traversal.padded_columns(columns))) if U.size else NOTHING
         visit(traversal.MULTIPLY, self.profile, X, Y, diagonal, x_values=U, y_values=V, x_out=forward, y_out=back)
         return forward, back[:, :columns]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine import passes, traversal
+from fastkern.engine import buffers, passes, traversal
 from fastkern.engine.blocks import CompiledBlocks, visit
 from fastkern.engine.profiles import DISTANCE, STEP, Profile
 from fastkern.engine.reducers import BIN_SHIFT
@@ -113,7 +113,7 @@ def histogram(X: Array, Y: Array | None, repeats: Array | None = None) -> Histog
     size = 4 * (highest - lowest)
 
     def work(i: slice, j: slice, diagonal: bool) -> Histogram:
-        buffer = np.zeros(size + 4)
+        buffer = buffers.zeros((size + 4,))
         table = buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
         visit(
             traversal.HISTOGRAM,

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastkern import settings
-from fastkern.engine import scheduler, traversal
+from fastkern.engine import buffers, scheduler, traversal
 from fastkern.engine.blocks import NOTHING, Blocks, CompiledBlocks, Moments, visit
 from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.memory import Array
@@ -98,7 +98,7 @@ def store(blocks: Blocks, X: Array, Y: Array | None, out: Array) -> Array:
 
 def multiply(blocks: Blocks, X: Array, Y: Array | None, V: Array, U: Array | None = None) -> tuple[Array, Array]:
     """K(X, Y) @ V and, from the same entries of K if Y and U are given, K(Y, X) @ U."""
-    out: Array = np.zeros((len(X), V.shape[1]))
+    out = buffers.zeros((len(X), V.shape[1]))
     if Y is None:
         U, back = V, out
     else:
@@ -136,7 +136,7 @@ def matmul(A: Array, B: Array) -> Array:
     """
     if A.size * B.shape[1] <= _TINY:
         return np.asarray(np.dot(A, B))
-    out = np.zeros((len(A), B.shape[1]))
+    out = buffers.zeros((len(A), B.shape[1]))
     for start in range(0, len(B), _DEPTH):
         add_row_products(out, A[:, start : start + _DEPTH], B[start : start + _DEPTH].T)
     return out
@@ -150,8 +150,8 @@ def add_row_products(out: Array, A: Array, B: Array | None) -> None:
             i, j = j, i
         visit(traversal.ADD, _PLAIN.profile, (A if B is None else B)[j], A[i], diagonal, y_out=out[i, j])
 
-    if out.size * A.shape[1] <= _TINY:
-        out += np.dot(A, (A if B is None else B).T)
-    else:
+    if out.size * A.shape[1] > _TINY:
         for _ in over_blocks(work, A, B, _PLAIN.cost(A.shape[1]), "product", any_split=True):
             pass
+    elif A.size:
+        out += np.dot(A, (A if B is None else B).T)

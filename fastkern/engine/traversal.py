@@ -81,11 +81,11 @@ def _multiply_back(
         )
 
 
-_PROFILE = typeof(Profile(0))
+_PROFILE, _RANGE = typeof(Profile(0)), (types.float64, types.float64, types.int64)
 _IN, _OUT = array(2, layout="A"), array(2, layout="A", writable=True)
 
 
-@entry(types.int64, _PROFILE, _IN, _IN, types.boolean, _IN, _IN, _OUT, _OUT, types.float64, types.float64, types.int64)
+@entry(types.int64, _PROFILE, _IN, _IN, types.boolean, _IN, _IN, _OUT, _OUT, *_RANGE, array(1, writable=True))
 def traverse(
     operation: int,
     profile: Profile,
@@ -99,10 +99,12 @@ def traverse(
     low: float,
     high: float,
     shift: int,
+    spare: Any,
 ) -> None:
     """Visit every pair of a row of X and a row of Y; with `diagonal`, Y is X and each is met once.
 
     When both sides are multiplied, y_out must be C-ordered, with `padded_columns` columns.
+    `spare` is used as scratch if it is large enough.
     """
     (n, depth), m, columns = X.shape, Y.shape[0], y_values.shape[1]
     x, x_row, x_step = _layout(X)
@@ -115,7 +117,8 @@ def traverse(
     wide = _round_up(columns, LANES)
 
     tile_size = stripe * TILE_HEIGHT + STEP
-    scratch = np.zeros(8 + tile_size + stripe * (depth + 2 * wide + 1) + WIDTH + m)
+    size = 8 + tile_size + stripe * (depth + 2 * wide + 1) + WIDTH + m
+    scratch = spare if size <= len(spare) else np.empty(size)
     tile = pointer_at(_round_up(scratch.ctypes.data, 64))
     packed = advance(tile, tile_size)
     packed_values = advance(packed, stripe * depth)
@@ -123,6 +126,8 @@ def traverse(
     x_norms = advance(sums, stripe * wide)
     zeros = advance(x_norms, stripe)
     y_norms = advance(zeros, WIDTH)
+    _clear(tile, tile_size)
+    _clear(zeros, WIDTH)
     expanded = norms_if_safe(profile, y, y_row, y_step, m, depth, y_norms, tile, zeros)
 
     for i0 in range(0, n, stripe):

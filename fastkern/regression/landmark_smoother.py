@@ -100,20 +100,24 @@ class LandmarkSmoother(Smoother):
         sample, kernel, anchors = self.sample, self.kernel, self.anchors
         values, basis, moments = self.spectrum
         inverses = 1 / (values[:, None] + penalties)
-        fits = (inverses[:, :, None] * moments[:, None, :]).reshape(len(values), len(penalties) * moments.shape[1])
+        minus_fits = (inverses[:, :, None] * -moments[:, None]).reshape(len(values), len(penalties) * moments.shape[1])
         errors = sample.squared_errors
 
         def add_up(block: Array, points: range, target: Array, mass: Array) -> Array:
             features = expand(kernel, block, anchors, basis)
-            residuals = target[:, None] - matmul(features, fits).reshape(len(block), len(penalties), -1)
+            residuals = matmul(features, minus_fits).reshape(len(block), len(penalties), -1)
+            residuals += target[:, None]
             features *= features
             if observe is not None:
                 observe(points, features)
-            return errors(points, mass, residuals, np.maximum(1 - mass * matmul(features, inverses), LEAST_SLACK))
+            slack = matmul(features, inverses)
+            slack *= -mass
+            slack += 1
+            return errors(points, mass, residuals, np.maximum(slack, LEAST_SLACK, out=slack))
 
         aligned = range(len(sample.table)), sample.target, sample.mass
         loo, rss = sample.table.reduce(
-            add_up, np.add, *aligned, extra=len(anchors) + 2 * fits.shape[1], fixed=basis.size // 4
+            add_up, np.add, *aligned, extra=len(anchors) + 2 * minus_fits.shape[1], fixed=basis.size // 4
         )
         shrinkage = values[:, None] * inverses
         return Diagnostics(loo, rss, shrinkage.sum(axis=0), sample.size - (shrinkage * (2 - shrinkage)).sum(axis=0))

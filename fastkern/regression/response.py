@@ -44,8 +44,6 @@ def _negative_row(block: Array, rows: range) -> float:
 
 
 def _read_weights(table: Table, weights: Any, index: Any) -> Any:
-    if weights is None:
-        return np.broadcast_to(1.0, (len(table), 1))
     given = aligned_table(weights, "weights", len(table), index)
     if given.width != 1:
         raise ValueError(f"weights must be a vector, but it has {given.width} columns")
@@ -56,9 +54,10 @@ def _read_weights(table: Table, weights: Any, index: Any) -> Any:
 
 def read_response(X: Any, table: Table, y: Any, weights: Any, center: bool) -> tuple[Sample, Response]:
     index = index_of(X)
-    given, weights = aligned_table(y, "y", len(table), index), _read_weights(table, weights, index)
+    given = aligned_table(y, "y", len(table), index)
+    weights = given.ones() if weights is None else _read_weights(table, weights, index)
     summary = summarise(given)
-    if not given.on_cluster:
+    if not (given.on_cluster and table.on_cluster):
         weights = np.asarray(weights)
     offset, unit = (
         summary.mean,

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastkern import memory
 from fastkern.data.table import Table
+from fastkern.engine import buffers
 from fastkern.frozen import Frozen
 from fastkern.memory import Array, Indices
 from fastkern.models.sampling import stream
@@ -43,7 +44,9 @@ class Sample(Frozen):
     @property
     def squared_errors(self) -> Callable[[range, Array, Array, Array], Array]:
         """`_squared_errors` over the rows behind some points. It may travel to a cluster."""
-        return lambda points, mass, residuals, slack: _squared_errors(mass, residuals * residuals, slack)
+        return lambda points, mass, residuals, slack: _squared_errors(
+            mass, np.square(residuals, out=buffers.empty(residuals.shape)), slack
+        )
 
 
 def _squared_errors(weights: Array, squares: Array, slack: Array) -> Array:
@@ -51,9 +54,9 @@ def _squared_errors(weights: Array, squares: Array, slack: Array) -> Array:
 
     `squares` is the squared residuals, rows × fits × targets, and `slack` the diagonal of each fit's R.
     """
-    return np.array(
-        [np.einsum("if,ift->ft", weights / (slack * slack), squares), np.einsum("i,ift->ft", weights[:, 0], squares)]
-    )
+    inflated = np.square(slack, out=buffers.empty(slack.shape))
+    np.divide(weights, inflated, out=inflated)
+    return np.array([np.einsum("if,ift->ft", inflated, squares), np.einsum("i,ift->ft", weights[:, 0], squares)])
 
 
 @dataclass(frozen=True, eq=False)
