@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastkern as fk
+from fastkern.engine import buffers
 
 KERNEL = fk.Gaussian(4.0)
 UNEVEN = ((700, 0, 1, 1499, 0, 800), (3, 1))
@@ -170,6 +171,26 @@ def test_tasks_take_one_thread_and_stay_off_the_client(client):
     X, caller = problem(3000)[0], os.getpid()
     model = fk.nystrom_approx(da.from_array(X, chunks=UNEVEN), kernel=kernel, landmarks=X[:50], center=False)
     assert_allclose(model.sdev, np.linalg.svd(X.astype(float), compute_uv=False)[:2])
+
+
+def test_unit_weights_stay_off_the_graph(client):
+    X = da.random.default_rng(0).normal(size=(2_000_000, 2), chunks=(500_000, 2))
+    # Dask warns when a graph carries 10 MB, and warnings are errors here.
+    fit = fk.krls(X, X[:, 0], kernel=fk.Linear(), landmarks=np.eye(2), penalty=1.0)
+    assert_allclose(fit.predict([3.0, 1.0]), [3.0], rtol=1e-5)
+
+
+def test_recycled_memory_is_never_in_use():
+    with buffers.recycling():
+        view = (first := buffers.zeros((200, 100)))[3:].T
+        address = first.ctypes.data
+        del first
+        assert not np.shares_memory(view, buffers.empty((200, 100)))
+        view[:] = 1.0
+        del view
+        again = buffers.zeros((100, 200))
+    assert again.ctypes.data == address
+    assert not again.any()
 
 
 def test_a_worker_killed_part_way_changes_nothing(client, tmp_path):

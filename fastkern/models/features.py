@@ -10,6 +10,7 @@ import numpy as np
 
 from fastkern import evaluation
 from fastkern.data.table import Table
+from fastkern.engine import buffers
 from fastkern.engine.passes import add_row_products, matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
@@ -132,9 +133,9 @@ class FeatureMap:
         from_head = -expand(kernel, landmarks, landmarks, to_head) if tail else to_head
 
         def add_up(block: Array, *others: Any) -> Array:
-            total, (extras, weights) = np.zeros((size, size)), columns(block, *others)
+            total, (extras, weights) = buffers.zeros((size, size)), columns(block, *others)
             step = _GRAM_ROWS * max(1, 256 // size)
-            buffer = np.empty((size, min(step, len(block)) + 8))  # the padding keeps rows in different cache sets
+            buffer = buffers.empty((size, min(step, len(block)) + 8))  # padding keeps rows in different cache sets
             for start in range(0, len(block), step):
                 rows = slice(start, start + step)
                 stack = buffer[:, : len(block[rows])]
