@@ -157,7 +157,7 @@ class FeatureMap:
             total = np.vstack(
                 [total[tail : tail + head], matmul(self.basis[:, head:].T, total[:tail]), total[tail + head :]]
             ).T
-        return np.ascontiguousarray(total)
+        return np.asarray((total + total.T) / 2)  # whitening leaves it lopsided by rounding, which stalls an iteration
 
 
 def _add_in_place(total: Array, part: Array) -> Array:

@@ -89,7 +89,7 @@ def _default_count(table: Table, ncomp: int) -> int:
 def _default_rank(values: Array, ncomp: int | float) -> int:
     """Directions far weaker than the last wanted component add next to nothing to it."""
     wanted = ncomp if isinstance(ncomp, int) else int(np.cumsum(values[1:]).searchsorted(ncomp * values[1:].sum())) + 1
-    strong = int(np.sum(values > values[min(wanted, len(values) - 1)] / 16))
+    strong = int(np.sum(values > values[min(wanted, len(values) - 1)] / 24))
     return -(-min(max(strong, 2 * wanted + 4), 6 * wanted + 40) // 16) * 16
 
 
