@@ -209,6 +209,17 @@ def test_preprocessor_follows_its_definition_and_inverts(frame, method):
     assert_allclose(fitted.transform(back), expected)
 
 
+@pytest.mark.parametrize("memory", [1e4, 1e5, 1e8])  # no whole column fits; one does; all do
+def test_statistics_do_not_depend_on_the_memory(rng, memory):
+    X = rng.standard_t(2, (3002, 5)) * [1e-150, 1, 1e150, 1, 1] + [0, 1e9, 0, 0, 0]
+    X[:, 3] = X[:, 3].round()
+    with fk.options(memory=memory):
+        robust, plain = fk.Preprocessor.fit(X, "robust"), fk.Preprocessor.fit(X)
+    lower, median, upper = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
+    assert_allclose([robust.center, robust.scale], [median, (upper - lower) / 1.349], rtol=1e-12)
+    assert_allclose([plain.center, plain.scale], [X.mean(axis=0), X.std(axis=0, ddof=1)], rtol=1e-9)
+
+
 def test_robust_scale_falls_back_to_the_standard_deviation():
     x = np.array([0.0] * 9 + [5.0])
     assert_allclose(fk.Preprocessor.fit(x, "robust").scale, [x.std(ddof=1)])

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastkern as fk
+from fastkern.storage import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
 MODELS = {
@@ -107,8 +108,8 @@ def test_a_foreign_file_is_refused(path):
 
 
 def test_a_newer_file_is_refused(path):
-    rewrite(path, "fastkern.npy", lambda _: npy(np.frombuffer(json.dumps({"format": 99}).encode(), np.uint8)))
-    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
+    rewrite(path, "fastkern.npy", lambda _: npy(np.frombuffer(json.dumps({"format": FORMAT + 1}).encode(), np.uint8)))
+    with pytest.raises(ValueError, match=rf"format {FORMAT + 1}.*Upgrade"):
         fk.load(path)
 
 

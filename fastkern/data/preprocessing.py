@@ -64,10 +64,13 @@ class Preprocessor(Frozen):
         The result is an object array if some level is text.
         """
         encoded = as_table(Z, "Z", width=self.width)
+        if not self.indicators:
+            return encoded.map(self.decode, self.width)
         return self.decode(encoded.map(lambda block: block, self.width))
 
     def decode(self, encoded: Array) -> Any:
-        numbers = encoded[:, : len(self.numeric)] * self.scale + self.center
+        numbers = encoded[:, : len(self.numeric)] * self.scale
+        numbers += self.center
         if not self.indicators:
             return numbers
         text = any(isinstance(level, str) for levels in self.levels for level in levels or ())

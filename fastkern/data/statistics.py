@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkern import memory
 from fastkern.data.table import Table
-from fastkern.memory import Array, Mask
+from fastkern.engine import columns, scheduler
+from fastkern.memory import Array, Indices, Mask
 
-_PROBES = 255
+_PROBES, _NARROWING_PASSES, _NARROWED_COLUMNS = 255, 8, 64
 _SIGN_FREE = np.int64(2**63 - 1)
 
 
@@ -20,16 +22,9 @@ class ColumnSummary(NamedTuple):
 
     @classmethod
     def of(cls, block: Array) -> "ColumnSummary":
-        columns = block.T.copy()
-        least, greatest = columns.min(axis=1), columns.max(axis=1)
-        unit = np.where(greatest > least, greatest - least, 1.0)
-        columns -= least[:, None]
-        columns /= unit[:, None]
-        mean = columns.mean(axis=1)
-        columns -= mean[:, None]
-        return cls(
-            len(block), least + mean * unit, np.sqrt(np.einsum("ij,ij->i", columns, columns)) * unit, least, greatest
-        )
+        out = np.empty((4, block.shape[1]))
+        columns.summarise(np.ascontiguousarray(block), out)
+        return cls(len(block), *out)
 
     def merge(self, other: "ColumnSummary") -> "ColumnSummary":
         rows, gap = self.rows + other.rows, other.mean - self.mean
@@ -54,7 +49,7 @@ class ColumnSummary(NamedTuple):
 
 
 def summarise(table: Table) -> ColumnSummary:
-    return table.reduce(ColumnSummary.of, ColumnSummary.merge, extra=table.width)
+    return table.reduce(ColumnSummary.of, ColumnSummary.merge)
 
 
 def _ordered(bits: np.ndarray) -> np.ndarray:
@@ -64,25 +59,41 @@ def _ordered(bits: np.ndarray) -> np.ndarray:
 
 def quartiles(table: Table, summary: ColumnSummary) -> Array:
     """The exact 25%, 50% and 75% points of each column, interpolated as NumPy does."""
-    if (whole := table.cached()).checked:
-        return np.asarray(np.quantile(whole.dense(), [0.25, 0.5, 0.75], axis=0))
     positions = (len(table) - 1) * np.array([0.25, 0.5, 0.75])
-    ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
-    found = np.hstack(
-        [_order_statistics(table, summary, ranks, slice(start, start + 64)) for start in range(0, table.width, 64)]
-    )
+    ranks = np.concatenate([np.floor(positions), np.ceil(positions)]).astype(np.intp)
+    held = 0 if table.on_cluster else memory.budget() // (4 * len(table))  # whole columns
+    if _NARROWING_PASSES * held >= min(table.width, _NARROWED_COLUMNS):
+        parts = [_by_sorting(table, ranks, range(table.width)[at : at + held]) for at in range(0, table.width, held)]
+    else:
+        groups = [slice(at, at + _NARROWED_COLUMNS) for at in range(0, table.width, _NARROWED_COLUMNS)]
+        parts = [_by_narrowing(table, summary, ranks, group) for group in groups]
+    found = np.hstack(parts)
     return np.asarray(found[:3] + (found[3:] - found[:3]) * (positions % 1)[:, None])
 
 
-def _order_statistics(table: Table, summary: ColumnSummary, ranks: Array, columns: slice) -> Array:
+def _by_sorting(table: Table, ranks: Indices, group: range) -> Array:
+    held = np.empty((len(group), len(table)))
+
+    def gather(block: Array, target: Array) -> bool:
+        target[:] = block[:, group.start : group.stop]
+        return True
+
+    table.reduce(gather, min, held.T)
+    step = max(1, 2**16 // len(table))
+    for _ in scheduler.run(lambda at: held[at : at + step].sort(), range(0, len(group), step), "quartiles"):
+        pass
+    return held[:, ranks].T
+
+
+def _by_narrowing(table: Table, summary: ColumnSummary, ranks: Indices, group: slice) -> Array:
     """Narrow a range of bit patterns around each rank, 256-fold in each pass."""
     low, high = (
-        np.tile(_ordered(side[columns].view(np.int64)), (len(ranks), 1)).T for side in (summary.least, summary.greatest)
+        np.tile(_ordered(side[group].view(np.int64)), (len(ranks), 1)).T for side in (summary.least, summary.greatest)
     )
 
     def count_up_to(probes: Array) -> np.ndarray:
         def count(block: Array) -> np.ndarray:
-            ordered = np.sort(np.ascontiguousarray(block[:, columns].T), axis=1)
+            ordered = np.sort(np.ascontiguousarray(block[:, group].T), axis=1)
             return np.array([column.searchsorted(at, side="right") for column, at in zip(ordered, probes, strict=True)])
 
         return table.reduce(count, np.add, extra=table.width, fixed=probes.size)

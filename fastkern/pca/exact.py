@@ -85,7 +85,7 @@ def _spectrum(
             matrix = evaluation.block(kernel, rows)
             matrix -= means[:, None] + (means - means.mean())
             values, vectors = all_eigenpairs(matrix)
-            images, count = None, n
+            images, count = np.multiply(vectors, values, out=matrix), n
         else:
             sketch = _sketch(table, kernel, block_size(count), center, seed) if definite else None
             values, vectors, images = _iterate(multiply, sketch, n, count, capacity, center, scale, seed)
@@ -99,9 +99,7 @@ def _spectrum(
     sdev = np.sqrt(values[:kept])
     weights = _centred(vectors[:, :kept], center) / sdev
     axes = Axes(kernel, rows, weights, np.einsum("i,ij->j", means, weights), np.full(n, center / n))
-    return Spectrum(
-        axes, values[:kept], trace, 0.0 if definite else None, None if images is None else images[:, :kept] / sdev
-    )
+    return Spectrum(axes, values[:kept], trace, 0.0 if definite else None, images[:, :kept] / sdev)
 
 
 def _centred(V: Array, center: bool) -> Array:

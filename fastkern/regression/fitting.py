@@ -143,22 +143,22 @@ def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSum
     numeric, ends, n = list(preprocessor.numeric), np.array([summary.least, summary.greatest]), len(raw)
     counts = raw.reduce(lambda block: np.array([np.count_nonzero(block == end, axis=0) for end in ends]), np.add)
     two_valued = counts.sum(axis=0) == n
-    for column in numeric if preprocessor.method == "standardize" and n > 10 else ():
-        for value, count in zip(ends[:, column], counts[:, column].tolist(), strict=True):
-            if summary.varies[column] and not two_valued[column] and count < n / 4:
-                share = ((value - summary.mean[column]) / summary.spread[column]) ** 2 * count * n / (n - count)
-                if share > 1 - _DOMINANT**-2:
-                    warn(
-                        f"In X, {raw.describe(column)}, the extreme value {value:g} dominates the standard deviation. "
-                        'If it is a code for missing data, remove it; otherwise use preprocess="robust".'
-                    )
+    if preprocessor.method == "standardize" and n > 10:
+        rare = summary.varies & ~two_valued & (counts < n / 4)
+        distances = np.divide(ends - summary.mean, summary.spread, out=np.zeros(ends.shape), where=rare)
+        for end, column in np.argwhere(distances**2 * counts * n > (1 - _DOMINANT**-2) * (n - counts)).tolist():
+            if column in numeric:
+                warn(
+                    f"In X, {raw.describe(column)}, the extreme value {ends[end, column]:g} dominates the standard "
+                    'deviation. If it is a code for missing data, remove it; otherwise use preprocess="robust".'
+                )
     terms = Terms(
         preprocessor,
         summary.least[numeric],
         np.where(summary.varies, summary.greatest, summary.least)[numeric],
         two_valued[numeric],
     )
-    names = [term.name for term in terms]
+    names = [term.name for term in terms] if preprocessor.indicators else []  # only a level's name can clash
     if len(set(names)) < len(names):
         raise ValueError(f"Two effects would both be named {max(names, key=names.count)!r}. Rename a column of X.")
     return terms

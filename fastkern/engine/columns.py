@@ -1,0 +1,38 @@
+"""Column statistics of a block, in three sweeps where NumPy would take eight."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastkern.engine.compiler import array, entry
+
+_RUN = 128  # rows summed apart from the total, which keeps the rounding of long sums small
+
+
+@entry(array(2), array(2, writable=True))
+def summarise(block: Any, out: Any) -> None:
+    """Fill the rows of `out` with each column's mean, √Σ(x − mean)², least and greatest."""
+    n, width = block.shape
+    work = np.zeros((3, width))
+    mean, spread, least, greatest, rate, total, part = out[0], out[1], out[2], out[3], work[0], work[1], work[2]
+    for j in range(width):
+        mean[j] = least[j] = greatest[j] = block[0, j]
+    for i in range(n):
+        for j in range(width):
+            least[j], greatest[j] = min(least[j], block[i, j]), max(greatest[j], block[i, j])
+    for j in range(width):  # in units of the range, squares neither overflow nor underflow
+        rate[j] = 1 / max(greatest[j] - least[j], 1e-300)
+    for squared in range(2):
+        for start in range(0, n, _RUN):
+            for i in range(start, min(start + _RUN, n)):
+                for j in range(width):
+                    gap = (block[i, j] - mean[j]) * rate[j]
+                    part[j] += gap * gap if squared else gap
+            for j in range(width):
+                total[j], part[j] = total[j] + part[j], 0.0
+        for j in range(width):
+            if squared:
+                spread[j] = math.sqrt(total[j]) / rate[j]
+            else:
+                mean[j], total[j] = mean[j] + total[j] / n / rate[j], 0.0
