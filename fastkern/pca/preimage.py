@@ -61,9 +61,10 @@ class PreImages:
         targets, points = matmul(coordinates, self.to_target), guesses - self.middle
         # A linear guess can fall in a gap between the data, where nothing pulls it anywhere.
         at_starts = matmul(coordinates, self.start_overlaps)
-        better = at_starts.max(axis=1) > self._overlap(points, targets)[0]
-        points[better] = self.starts[at_starts.argmax(axis=1)[better]]
         overlaps, steps = self._overlap(points, targets)
+        if (better := at_starts.max(axis=1) > overlaps).any():
+            points[better] = self.starts[at_starts.argmax(axis=1)[better]]
+            overlaps[better], steps[better] = self._overlap(points[better], targets[better])
         slack = 1e-14 * np.abs(targets).sum(axis=1)
         for _ in range(_STEPS):
             moving = np.flatnonzero(np.einsum("ij,ij->i", steps, steps) > _TOLERANCE * float(self.kernel.bandwidth))

@@ -1,12 +1,25 @@
 """Blocked Cholesky in place, with the triangular solves that NumPy lacks."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 import numpy as np
 
+from fastkern.engine import scheduler
 from fastkern.engine.passes import add_row_products, matmul
 from fastkern.engine.small_matrices import cholesky_and_inverse
 from fastkern.memory import Array
 
-_PANEL, _STRIP = 64, 384
+Result = TypeVar("Result")
+
+_PANEL, _STRIP, _FILL_ROWS = 128, 128, 512
+
+
+def _in_strips(work: Callable[[slice], Result], start: int, stop: int, width: int) -> list[Result]:
+    """A task for each strip: the single products are too small to share among threads."""
+    strips = [slice(at, at + width) for at in range(start, stop, width)]
+    return list(scheduler.run(work, strips, "Cholesky factor")) if strips else []
 
 
 def _transposed_product(A: Array, B: Array) -> Array:
@@ -25,22 +38,33 @@ class Cholesky:
         self.panels = [slice(start, min(start + _PANEL, len(matrix))) for start in range(0, len(matrix), _PANEL)]
         self.inverses = []
         for panel in self.panels:
-            before, below = slice(panel.start), matrix[panel.stop :, panel]
-            add_row_products(matrix[panel.start :, panel], matrix[panel.start :, before], -matrix[panel, before])
+            known = -matrix[panel, : panel.start]
+            add_row_products(matrix[panel, panel], matrix[panel, : panel.start], known)
             corner, inverse = cholesky_and_inverse(matrix[panel, panel])
             matrix[panel, panel], matrix[panel, panel.stop :] = corner, 0.0
             self.inverses.append(inverse)
-            # Multiplying by an inverse is fast but loses digits; one correction restores them.
-            solved = matmul(below, inverse.T)
-            add_row_products(below, solved, -corner)
-            add_row_products(solved, below, inverse)
-            below[:] = solved
+            _in_strips(partial(self._fill, panel, known, -corner, inverse), panel.stop, len(matrix), _FILL_ROWS)
+
+    def _fill(self, panel: slice, known: Array, minus_corner: Array, inverse: Array, rows: slice) -> None:
+        """Finish these rows of L in the columns of a panel above them."""
+        below = self.lower[rows, panel]
+        add_row_products(below, self.lower[rows, : panel.start], known)
+        # Multiplying by an inverse is fast but loses digits; one correction restores them.
+        solved = matmul(below, inverse.T)
+        add_row_products(below, solved, minus_corner)
+        add_row_products(solved, below, inverse)
+        below[:] = solved
+
+    def _substitute(self, X: Array, first: int = 0) -> None:
+        """Overwrite X, which is zero above row `first`, a panel's first, with L⁻¹ X."""
+        for panel, inverse in zip(self.panels[first // _PANEL :], self.inverses[first // _PANEL :], strict=True):
+            done = slice(first, panel.start)
+            X[panel] = matmul(inverse, X[panel] - matmul(self.lower[panel, done], X[done]))
 
     def half_solve(self, B: Array) -> Array:
         """L⁻¹ B."""
         X = np.array(B, order="C")
-        for panel, inverse in zip(self.panels, self.inverses, strict=True):
-            X[panel] = matmul(inverse, X[panel] - matmul(self.lower[panel, : panel.start], X[: panel.start]))
+        _in_strips(lambda columns: self._substitute(X[:, columns]), 0, X.shape[1], _STRIP)
         return X
 
     def solve(self, B: Array) -> Array:
@@ -53,13 +77,8 @@ class Cholesky:
 
     def inverse(self) -> Array:
         """L⁻¹."""
-        out = np.zeros_like(self.lower)
-        for panel, inverse in zip(self.panels, self.inverses, strict=True):
-            row = np.zeros((len(inverse), panel.start))
-            for start in range(0, panel.start, _STRIP):  # strips skip the zeros above the diagonal
-                depth, strip = slice(start, panel.start), slice(start, min(start + _STRIP, panel.start))
-                add_row_products(row[:, strip], self.lower[panel, depth], out[depth, strip].T)
-            out[panel, : panel.start], out[panel, panel] = matmul(-inverse, row), inverse
+        out = np.eye(len(self.lower))
+        _in_strips(lambda columns: self._substitute(out[:, columns], columns.start), 0, len(out), _STRIP)
         return out
 
     def inverse_diagonals(self, scale: float) -> tuple[Array, Array]:
@@ -67,11 +86,15 @@ class Cholesky:
         root = self.inverse()
         root *= scale**0.5
         first, second = np.zeros((2, len(root)))
-        for start in range(0, len(root), _STRIP):
-            strip = matmul(root[start:, start:].T, root[start:, start : start + _STRIP])
-            stop = start + strip.shape[1]
-            first[start:stop] = strip.diagonal()
+
+        def squares(columns: slice) -> tuple[slice, Array, Array]:
+            """The inverse's entries in these columns, from their diagonal down: it, and sums of their squares."""
+            strip = matmul(root[columns.start :, columns.start :].T, root[columns.start :, columns])
+            diagonal = strip.diagonal().copy()
             strip *= strip
-            second[start:stop] += strip.sum(axis=0)
-            second[stop:] += strip[stop - start :].sum(axis=1)
+            return columns, diagonal, np.append(strip.sum(axis=0), strip[len(diagonal) :].sum(axis=1))
+
+        for columns, diagonal, sums in _in_strips(squares, 0, len(root), _STRIP):
+            first[columns] = diagonal
+            second[columns.start :] += sums
         return first[:, None], second[:, None]
