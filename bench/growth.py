@@ -63,7 +63,7 @@ def run(only):
         draw(((n, job(X[:n], y[:n], kernel)) for n in sizes), *column)
     axes[0, 0].set_ylabel("Seconds")
     axes[1, 0].set_ylabel("Peak memory, MB")
-    axes[0, 0].legend()
+    axes[0, 0].legend(loc="upper left")
     PICTURES.mkdir(exist_ok=True)
     figure.savefig(PICTURES / "growth.png", dpi=90)
     return (
