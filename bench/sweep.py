@@ -23,8 +23,9 @@ from bench.report import table, times
 from fastkern import sklearn as estimators
 
 SIZES, WIDTHS, MILLION = (200, 2000, 20_000), (2, 30, 784), 1_000_000
-# The peers' OpenBLAS crashes on X @ X.T for 20,000 × 784, so that corner has 15,000 rows.
-EXACT = [(15_000 if (n, d) == (20_000, 784) else n, d) for n, d in product(SIZES, WIDTHS)]
+# With 20,000 rows the peers' OpenBLAS crashes, on X @ X.T for 784 columns and in KernelRidge. Those cases get fewer.
+FEWER = 15_000
+EXACT = [(FEWER if (n, d) == (20_000, 784) else n, d) for n, d in product(SIZES, WIDTHS)]
 LINEAR = [*EXACT, (MILLION, 2), (MILLION, 30)]
 FRAMES = [
     ("modeldata", "attrition", "MonthlyIncome"),
@@ -180,7 +181,7 @@ def exact_ridge_case(label, kernel, X, targets=None):
 
 def regression():
     for n, d in EXACT:
-        label, X, kernel = problem(n, d)
+        label, X, kernel = problem(min(n, FEWER), d)
         yield exact_ridge_case(label, kernel, X)
         if n <= 2000:
             y = data.response(X)
@@ -235,7 +236,7 @@ def regression_methods():
 
 def sklearn_estimators():
     for n in SIZES:
-        label, X, kernel = problem(n, 30)
+        label, X, kernel = problem(min(n, FEWER), 30)
         y, settings = data.response(X), peers.sklearn_parameters(kernel)
         for module, name, extra, call, check in [
             (

@@ -53,11 +53,11 @@ def test_pivots_stop_at_the_rank_and_span_the_matrix(rng):
 def test_leading_eigenpairs_are_the_largest_not_the_biggest(rng):
     values = np.concatenate([[5, 4, 4, 3], np.linspace(2.5, -9, 296)])
     A = with_spectrum(rng, values)
-    found, vectors, images = leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, 0.0)
+    found, vectors, images = leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, lambda: 0.0)
     assert_allclose(found, values[:4], rtol=1e-12)
     assert_allclose(images, vectors * found, atol=1e-8)
     with pytest.raises(fk.ConvergenceError, match="did not converge"):
-        leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, 0.0, passes=3)
+        leading(lambda V: A @ V, rng.normal(size=(300, 8)), 4, 32, 1e-9, lambda: 0.0, passes=3)
 
 
 def test_conjugate_gradients_solve_or_say_that_they_stalled(rng):

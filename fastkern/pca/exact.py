@@ -1,6 +1,5 @@
 """Exact kernel PCA, in memory linear in the number of rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ def kernel_pca(
     """
     ncomp, kernel, seed = check_ncomp(ncomp), check_kernel(kernel), arguments.seed(seed)
     training = Training.read(X, kernel, center, preprocess, categorical)
-    _capacity(len(training.table), ncomp if isinstance(ncomp, int) else 1)
+    _capacity(len(training.table), ncomp if isinstance(ncomp, int) else 1)  # refuses at once what cannot fit
     rows = training.table.dense()
     table = Table(rows.copy(), "X", rows.shape[1], checked=True)
     training = Training(table, training.preprocessor, training.center, training.origin)
@@ -70,26 +69,68 @@ def _capacity(n: int, count: int) -> int | None:
     return min(8 * block, max(4 * block, 160), int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
 
 
+class _Operator:
+    """V ↦ K·V, centred if asked. K's row means ride along with the first product."""
+
+    def __init__(self, kernel: KernelLike, rows: Array, center: bool) -> None:
+        self.multiply, self.center = evaluation.operator(kernel, rows), center
+        self.means, self.pending = np.zeros(len(rows)), center
+
+    def __call__(self, V: Array) -> Array:
+        V = _centred(V, self.center)
+        if not self.pending:
+            return _centred(self.multiply(V), self.center)
+        both = self.multiply(np.column_stack([V, np.full(len(V), 1 / len(V))]))
+        self.means, self.pending = both[:, -1].copy(), False
+        return _centred(both[:, :-1], self.center)
+
+
+def _directly(kernel: KernelLike, rows: Array, center: bool) -> tuple[Array, Array, Array, Array]:
+    """All eigenvalues, their vectors, the centred K applied to those, and K's row means."""
+    matrix = evaluation.block(kernel, rows)
+    means = matrix.mean(axis=0) * center
+    matrix -= means[:, None] + (means - means.mean())
+    values, vectors = all_eigenpairs(matrix)
+    return values, vectors, np.multiply(vectors, values, out=matrix), means
+
+
+def _by_iteration(
+    table: Table, kernel: KernelLike, count: int, capacity: int, center: bool, definite: bool, seed: int
+) -> tuple[Array, Array, Array, Array]:
+    """The same for the `count` largest eigenvalues."""
+    n, rows, block = len(table), table.dense(), block_size(count)
+    sketch, operator = (
+        _sketch(table, kernel, block, center, seed) if definite else None,
+        _Operator(kernel, rows, center),
+    )
+    noise = stream(seed, "start").standard_normal((n, block))
+    found = leading(
+        operator,
+        _centred(noise if sketch is None else sketch.start(noise), center),
+        count,
+        max(capacity, 2 * block),
+        _TOLERANCE,
+        lambda: float(np.abs(operator.means).sum()),
+        precondition=None if sketch is None else lambda *pair: _centred(sketch.precondition(*pair), center),
+    )
+    return *found, operator.means
+
+
 def _spectrum(
     table: Table, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int
 ) -> Spectrum:
     rows, n = table.dense(), len(table)
-    multiply = evaluation.operator(kernel, rows)
-    means = multiply(np.full((n, 1), 1 / n))[:, 0] if center else np.zeros(n)
-    scale = float(np.abs(means).sum())
-    trace = float(evaluation.diagonal(kernel, rows).sum() - means.sum()) if definite else None
-
     count = min(n, ncomp if isinstance(ncomp, int) else 12)
     while True:
-        if (capacity := _capacity(n, count)) is None:
-            matrix = evaluation.block(kernel, rows)
-            matrix -= means[:, None] + (means - means.mean())
-            values, vectors = all_eigenpairs(matrix)
-            images, count = np.multiply(vectors, values, out=matrix), n
-        else:
-            sketch = _sketch(table, kernel, block_size(count), center, seed) if definite else None
-            values, vectors, images = _iterate(multiply, sketch, n, count, capacity, center, scale, seed)
-        exhausted = count == n or values[-1] <= ROUNDING * max(scale, values[0])
+        capacity = _capacity(n, count)
+        values, vectors, images, means = (
+            _directly(kernel, rows, center)
+            if capacity is None
+            else _by_iteration(table, kernel, count, capacity, center, definite, seed)
+        )
+        scale = float(np.abs(means).sum())
+        trace = float(evaluation.diagonal(kernel, rows).sum() - means.sum()) if definite else None
+        exhausted = len(values) == n or values[-1] <= ROUNDING * max(scale, values[0])
         if isinstance(ncomp, int) or trace is None or values.sum() >= ncomp * trace or exhausted:
             break
         # No later eigenvalue is larger than the last, so at least this many more are needed.
@@ -104,28 +145,6 @@ def _spectrum(
 
 def _centred(V: Array, center: bool) -> Array:
     return np.asarray(V - np.einsum("ij->j", V) / len(V)) if center else V
-
-
-def _iterate(
-    multiply: Callable[[Array], Array],
-    sketch: "_Sketch | None",
-    n: int,
-    count: int,
-    capacity: int,
-    center: bool,
-    scale: float,
-    seed: int,
-) -> tuple[Array, Array, Array]:
-    noise = stream(seed, "start").standard_normal((n, block_size(count)))
-    return leading(
-        lambda V: _centred(multiply(_centred(V, center)), center),
-        _centred(noise if sketch is None else sketch.start(noise), center),
-        count,
-        max(capacity, 2 * block_size(count)),
-        _TOLERANCE,
-        scale,
-        precondition=None if sketch is None else lambda *pair: _centred(sketch.precondition(*pair), center),
-    )
 
 
 def _sketch(table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> "_Sketch | None":

@@ -35,7 +35,7 @@ def dense_leading(matrix: Array, count: int, scale: float = 0.0) -> tuple[Array,
         start = np.random.default_rng(0).standard_normal((size, block))
         try:
             return leading(
-                lambda V: matmul(matrix, V), start, count, 8 * block, 1e-12, scale, passes=size // (2 * block)
+                lambda V: matmul(matrix, V), start, count, 8 * block, 1e-12, lambda: scale, passes=size // (2 * block)
             )[:2]
         except ConvergenceError:  # a crowded spectrum: by now the direct method is cheaper
             pass
@@ -49,14 +49,14 @@ def leading(
     count: int,
     capacity: int,
     tolerance: float,
-    scale: float,
+    scale: Callable[[], float],
     passes: int = _MOST_PASSES,
     precondition: Callable[[Array, Array], Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """The `count` largest eigenvalues, their vectors, and the operator applied to those.
 
     Block Lanczos from `start`, restarted whenever the basis would outgrow `capacity` vectors. Each
-    residual ends under tolerance·|eigenvalue|, or at the rounding of an operator of norm `scale`.
+    residual ends under tolerance·|eigenvalue|, or at the rounding of an operator of norm `scale()`.
     `precondition(residuals, eigenvalues)` may turn the residuals into better directions, as in Davidson's method.
     """
     size, block = start.shape
@@ -72,7 +72,7 @@ def leading(
         values, mixing = all_eigenpairs(projected[:used, :used])
         fresh = matmul(images[:, :used], mixing[:, :block])
         fresh -= matmul(basis[:, :used], mixing[:, :block] * values[:block])
-        allowed = tolerance * np.abs(values[:block]) + ROUNDING * max(scale, values[0], -values[-1])
+        allowed = tolerance * np.abs(values[:block]) + ROUNDING * max(scale(), values[0], -values[-1])
         unfinished = _norms(fresh) > allowed
         if not unfinished[:count].any():
             return (
