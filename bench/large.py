@@ -1,5 +1,6 @@
 """Ten million rows from a memory map, and two million on Dask workers."""
 
+import logging
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -56,7 +57,9 @@ def on_workers(name, folder):
     X, y = map(np.array, mapped(folder, 2 * MILLION))
     with fk.options(threads=2):
         local, expected = measure.best(partial(JOBS[name], X, y))
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL
+    )
     with cluster, Client(cluster) as client:
         chunked = [scattered(client, values) for values in (X, y)]
 
@@ -66,7 +69,8 @@ def on_workers(name, folder):
 
         spread, result = measure.best(job)
         close(1e-6)(result.compute(), expected)
-    return [name, duration(local), duration(spread), times(spread / local), verdict(spread <= 1.3 * local)]
+    speed = [duration(local), duration(spread), times(spread / local), verdict(spread <= 1.3 * local)]
+    return [name, *speed, duration(10 * spread)]
 
 
 def run(only):
@@ -76,4 +80,5 @@ def run(only):
         workers = [on_workers(name, folder) for name in JOBS if wanted(f"dask {name}", only)]
     first = ["Job", "1 million rows", "10 million", "Ratio", "Aim 11×", "Memory beyond the result", "Aim 512 MB"]
     second = ["Job, 2 million rows", "Two local threads", "Two one-thread Dask workers", "Ratio", "Aim 1.3×"]
+    second.append("Calculated: 1 billion rows on 100 workers")
     return f"{table(first, disk)}\n\n{table(second, workers)}"

@@ -30,7 +30,8 @@ def best(job, spend=0.5):
     least, result = once(job)
     calls, spent = 1, least
     while least < 10 and (calls < (2 if least > 1 else 5) or spent < spend):
-        seconds, _ = once(job)
+        del result  # memory that a virtual machine has never touched is slow, so let the next call reuse this
+        seconds, result = once(job)
         least, calls, spent = min(least, seconds), calls + 1, spent + seconds
     return least, result
 

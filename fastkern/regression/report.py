@@ -10,6 +10,7 @@ from fastkern.frozen import Frozen
 from fastkern.memory import Array
 
 _FIELDS = ("estimate", "std_error", "p_value", "conf_low", "conf_high")
+_NOT_TEX = 'class="tex2jax_ignore mathjax_ignore"'  # a notebook would typeset a name that has $ signs
 _MARKS = {"slope": "", "difference": "*", "contrast": "*"}
 
 
@@ -87,14 +88,12 @@ class AverageEffects(Frozen):
             for row in body
         )
         header = "".join(f"<th>{escape(cell)}</th>" for cell in head)
-        return (
-            '<table class="tex2jax_ignore '
-            f'mathjax_ignore"><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{_paragraph(self._notes())}'
-        )
+        table = f"<table {_NOT_TEX}><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
+        return table + _paragraph(self._notes())
 
 
 def _paragraph(lines: list[str] | tuple[str, ...]) -> str:
-    return f'<p class="tex2jax_ignore mathjax_ignore">{"<br>".join(map(escape, lines))}</p>'
+    return f"<p {_NOT_TEX}>{'<br>'.join(map(escape, lines))}</p>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
