@@ -4,7 +4,6 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter, NullFormatter, ScalarFormatter
-from sklearn.kernel_ridge import KernelRidge
 
 import fastkern as fk
 from bench import data, measure, peers
@@ -23,7 +22,7 @@ def exact_pca(X, y, kernel):
 
 def exact_regression(X, y, kernel):
     ours = partial(fk.krls, X, y, kernel=kernel, penalty=0.5, method="exact", preprocess="none", center=False)
-    rivals = {"KernelRidge": lambda: KernelRidge(0.5, **peers.sklearn_parameters(kernel)).fit(X, y)}
+    rivals = peers.kernel_ridge(X, y, kernel, 0.5)
     check = close(1e-6, *[lambda model: model.predict(X[:200])] * 2)
     return Case("Exact regression", ours, rivals if len(X) <= LARGEST_STORED else {}, check)
 

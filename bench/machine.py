@@ -39,11 +39,6 @@ def blas_rate():
     return 2 * 4000**3 / measure.best(partial(np.matmul, A, B))[0]
 
 
-def _on_one_thread(job):
-    with fk.options(threads=1):
-        return job()
-
-
 def passes():
     """Name, job, and the floating-point operations for a pair beside its `exp`."""
     for d in (3, 10, 50, 300, 784):
@@ -60,7 +55,7 @@ def run(only):
     for name, job, operations in passes():
         if wanted(name, only):
             seconds, alone = (
-                measure.best(timed, spend=2)[0] / ROWS**2 for timed in (job, partial(_on_one_thread, job))
+                measure.best(timed, spend=2)[0] / ROWS**2 for timed in (job, partial(measure.within, job, threads=1))
             )
             limit = operations / rate + exp
             speed = [f"{1e9 * seconds:.3g} ns", f"{1e9 * limit:.3g} ns", f"{limit / seconds:.0%}"]

@@ -36,6 +36,11 @@ def best(job, spend=0.5):
     return least, result
 
 
+def within(job, **options):
+    with fk.options(**options):
+        return job()
+
+
 def peak_rise(job, own_pages=False):
     """How far resident memory rises above its level before the job, results included.
 

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_approximation import Nystroem
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.pipeline import make_pipeline
@@ -139,6 +140,10 @@ def nystroem_pca(kernel, landmarks, ncomp):
 def nystroem_ridge(kernel, landmarks, penalty):
     features = Nystroem(n_components=landmarks, random_state=0, **sklearn_parameters(kernel))
     return make_pipeline(features, Ridge(penalty, fit_intercept=False, copy_X=False))
+
+
+def kernel_ridge(X, y, kernel, penalty):
+    return {"KernelRidge": lambda: KernelRidge(penalty, **sklearn_parameters(kernel)).fit(X, y)}
 
 
 def kernel_pcas(kernel, X, ncomp, solvers):

@@ -174,7 +174,7 @@ def projectors():
 
 def exact_ridge_case(label, kernel, X, targets=None):
     y = data.response(X, targets)
-    rivals = {"KernelRidge": lambda: kernel_ridge.KernelRidge(PENALTY, **peers.sklearn_parameters(kernel)).fit(X, y)}
+    rivals = peers.kernel_ridge(X, y, kernel, PENALTY)
     ours = partial(fk.krls, X, y, kernel=kernel, penalty=PENALTY, **AS_GIVEN)
     return Case(f"krls, {label}", ours, rivals, same_predictions(X))
 

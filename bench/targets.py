@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.kernel_ridge import KernelRidge
 
 import fastkern as fk
 from bench import data, measure, peers
@@ -70,15 +69,11 @@ def pca_targets(name, X):
         yield Target(Case(f"project, {label}", partial(ours.project, new), peer, close(1e-4, np.abs, np.abs)), ratio)
 
 
-def kernel_ridge(X, y, kernel, penalty):
-    return {"KernelRidge": lambda: KernelRidge(penalty, **peers.sklearn_parameters(kernel)).fit(X, y)}
-
-
 def regression_targets(name, X, y):
     rows, values, held_out = X[:15_000], y[:15_000], (X[-20_000:], y[-20_000:])
     choosing = partial(fk.krls, rows, values, method="exact", preprocess="none", center=False)
     chosen = choosing()  # the given penalty is the best one, which is as hard as a sensible one gets
-    peer = kernel_ridge(rows, values, chosen.kernel, chosen.penalty)
+    peer = peers.kernel_ridge(rows, values, chosen.kernel, chosen.penalty)
     check = close(1e-6, *[lambda model: model.predict(held_out[0][:2000])] * 2)
     given = partial(choosing, kernel=chosen.kernel, penalty=chosen.penalty)
     yield Target(Case(f"krls, given penalty, 15,000 {name}", given, peer, check), 5, 0.1)
@@ -88,7 +83,7 @@ def regression_targets(name, X, y):
 def summary_target(name, target):
     X, y = data.frame("AER", name, target)
     fit = fk.krls(X, y, method="exact")
-    peer = kernel_ridge(fit.preprocessor.transform(X[:15_000]), y[:15_000] - y.mean(), fit.kernel, fit.penalty)
+    peer = peers.kernel_ridge(fit.preprocessor.transform(X[:15_000]), y[:15_000] - y.mean(), fit.kernel, fit.penalty)
 
     def check(summary, theirs):
         errors = fit.predict(X[-5000:]), theirs.predict(fit.preprocessor.transform(X[-5000:])) + y.mean()
@@ -129,17 +124,12 @@ GROUPS = {
 }
 
 
-def _within(memory, job):
-    with fk.options(memory=memory):
-        return job()
-
-
 def _row(target):
     case, ratio, share = target
     aim, memory, fits = times(ratio), "", True
     if share:
         theirs = min(map(measure.peak_rise, case.peers.values()))
-        case = case._replace(ours=partial(_within, share * theirs, case.ours))
+        case = case._replace(ours=partial(measure.within, case.ours, memory=share * theirs))
         ours = measure.peak_rise(case.ours)
         aim, memory, fits = (
             f"{aim}, 1/{1 / share:.0f}",

@@ -13,7 +13,8 @@ from fastkern.memory import Array
 
 Result = TypeVar("Result")
 
-_PANEL, _STRIP, _FILL_ROWS = 128, 128, 512
+_PANEL, _FILL_ROWS = 128, 512
+_STRIP = _PANEL  # a strip of the inverse must start where a panel does
 
 
 def _in_strips(work: Callable[[slice], Result], start: int, stop: int, width: int) -> list[Result]:
