@@ -1,11 +1,24 @@
-"""Strided copies between users' arrays and the traversal's tiles."""
+"""Strided views, and copies between users' arrays and the traversal's tiles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
-from fastkern.engine.compiler import helper
-from fastkern.engine.simd import I64, LANES, WIDTH, Pointer, advance, load, primitive, read, shuffle, store, write
+from fastkern.engine.compiler import helper, inlined
+from fastkern.engine.simd import (
+    I64,
+    LANES,
+    WIDTH,
+    Pointer,
+    advance,
+    load,
+    pointer_at,
+    primitive,
+    read,
+    shuffle,
+    store,
+    write,
+)
 
 
 @primitive(types.void, Pointer, types.int64, Pointer, types.int64, types.boolean)
@@ -35,19 +48,33 @@ def _transpose(builder: Any, source: Any, source_row: Any, target: Any, target_r
                     )
 
 
+class View(NamedTuple):
+    """A matrix for compiled code. Strides count values."""
+
+    at: Any
+    row: int  # from one row to the next
+    step: int  # along a row
+
+
+@inlined
+def view_of(values: Any) -> View:
+    return View(pointer_at(values.ctypes.data), values.strides[0] // 8, values.strides[1] // 8)
+
+
 @helper
-def copy(
-    source: Any,
-    source_row: int,
-    source_step: int,
-    target: Any,
-    target_row: int,
-    target_step: int,
-    rows: int,
-    columns: int,
-    add: bool,
-) -> None:
+def moved(view: View, rows: int, columns: int) -> View:
+    return View(advance(view.at, rows * view.row + columns * view.step), view.row, view.step)
+
+
+@helper
+def turned(view: View) -> View:
+    return View(view.at, view.step, view.row)
+
+
+@helper
+def copy(from_view: View, to_view: View, rows: int, columns: int, add: bool) -> None:
     """target[r, c] (+)= source[r, c]. It is fast if the target's rows, and the source's rows or columns, are dense."""
+    (source, source_row, source_step), (target, target_row, target_step) = from_view, to_view
     square_rows = rows - rows % LANES if source_row == 1 and target_step == 1 else 0
     square_columns = columns - columns % LANES
     for r in range(0, square_rows, LANES):

@@ -9,14 +9,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkern.engine import buffers, passes, traversal
+from fastkern.engine import buffers, passes, tiles
 from fastkern.engine.blocks import CompiledBlocks, visit
-from fastkern.engine.profiles import DISTANCE, STEP, Profile
+from fastkern.engine.compiler import array, entry
+from fastkern.engine.profiles import DISTANCE, PROFILE, STEP, Profile, apply_profile
 from fastkern.engine.reducers import BIN_SHIFT
+from fastkern.engine.simd import WIDTH, address_of, fma, load, splat, total
 from fastkern.memory import Array
 
 _DISTANCES = CompiledBlocks(Profile(DISTANCE))
@@ -35,6 +37,29 @@ def squared_distances(X: Array, Y: Array) -> Array:
     return passes.store(_DISTANCES, X, Y, np.empty((len(X), len(Y))))
 
 
+@entry(PROFILE, array(1), array(1), array(1), array(1), array(1, writable=True))
+def _weighted_variances(profile: Profile, scales: Any, offsets: Any, distances: Any, shares: Any, out: Any) -> None:
+    """The variance of a radial profile over weighted distances, for each scale and offset.
+
+    The shares sum to 1, and both arrays are padded to a multiple of STEP.
+    """
+    count, weights = len(distances), address_of(shares)
+    scratch = np.zeros(count)
+    values = address_of(scratch)
+    for k in range(len(scales)):
+        scaled = Profile(profile.shape, scales[k], profile.first, profile.second, offsets[k])
+        apply_profile(scaled, address_of(distances), values, count)
+        sums, squares = splat(0.0), splat(0.0)
+        for i in range(0, count, WIDTH):
+            sums = fma(load(values, i), load(weights, i), sums)
+        mean = total(sums)
+        for i in range(0, count, WIDTH):
+            deviation = load(values, i) - mean
+            squares = fma(deviation * deviation, load(weights, i), squares)
+        out[k] = total(squares)
+    scratch[0] = 0.0  # keeps the buffer alive while pointers into it are in use
+
+
 class Quadrature(NamedTuple):
     """Weighted points that stand for all the pairs, padded with zero shares to whole vectors."""
 
@@ -46,7 +71,7 @@ class Quadrature(NamedTuple):
         # Where typical entries are near 1, work with k − 1, which keeps their digits.
         typical = self.distances[np.argmax(self.shares)]
         offsets, out = (bandwidths > typical).astype(float), np.empty(len(bandwidths))
-        traversal.weighted_variances(profile, profile.scale / bandwidths, offsets, self.distances, self.shares, out)
+        _weighted_variances(profile, profile.scale / bandwidths, offsets, self.distances, self.shares, out)
         return out
 
 
@@ -116,7 +141,7 @@ def histogram(X: Array, Y: Array | None, repeats: Array | None = None) -> Histog
         buffer = buffers.zeros((size + 4,))
         table = buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
         visit(
-            traversal.HISTOGRAM,
+            tiles.HISTOGRAM,
             _DISTANCES.profile,
             X[i],
             other[j],
@@ -146,7 +171,7 @@ def tally(X: Array, Y: Array | None, repeats: Array | None, low: int, high: int,
     def work(i: slice, j: slice, diagonal: bool) -> Array:
         table = empty.copy()
         visit(
-            traversal.TALLY,
+            tiles.TALLY,
             _DISTANCES.profile,
             X[i],
             other[j],

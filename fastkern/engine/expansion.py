@@ -8,27 +8,28 @@ Norms are summed in the order of the inner products, so equal rows are at distan
 from typing import Any
 
 from fastkern.engine.compiler import helper
-from fastkern.engine.products import squared_distances
+from fastkern.engine.copies import View, moved
+from fastkern.engine.products import narrow_squared_distances
 from fastkern.engine.profiles import GAUSSIAN, MATERN, Profile
-from fastkern.engine.simd import WIDTH, absolute, advance, fma, load, store
+from fastkern.engine.simd import LANES, WIDTH, absolute, advance, fma, load, store
 
 _LEAST_DEPTH = 16  # with fewer columns, there is too little to save
 _REACH = 16.0  # the largest ‖y‖²·scale; it keeps entries within about 1e-13
 
 
 @helper
-def norms_if_safe(
-    profile: Profile, y: Any, y_row: int, y_step: int, rows: int, depth: int, norms: Any, tile: Any, zeros: Any
-) -> bool:
+def norms_if_safe(profile: Profile, y: View, rows: int, depth: int, norms: Any, scratch: Any) -> bool:
     """Whether to expand. If so, `norms` holds each row's ‖y‖²."""
     smooth = profile.shape == GAUSSIAN or (profile.shape == MATERN and profile.first > 0)
     if depth < _LEAST_DEPTH or not smooth or profile.offset:
         return False
+    store(scratch, 0, 0.0)
+    origin, found = View(scratch, 0, 1), View(advance(scratch, WIDTH), LANES, 1)
     for start in range(0, rows, WIDTH):
         count = min(WIDTH, rows - start)
-        squared_distances(tile, WIDTH, advance(y, start * y_row), y_row, y_step, count, zeros, 0, 0, 1, depth, False)
+        narrow_squared_distances(found, moved(y, start, 0), count, origin, 0, 1, depth, False)
         for j in range(count):
-            norms[start + j] = tile[j * WIDTH]
+            norms[start + j] = found.at[j * LANES]
             if norms[start + j] * profile.scale > _REACH:
                 return False
     return True

@@ -6,6 +6,7 @@ Throughout, Y=None means that Y is X and that each pair is computed once.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import TypeVar
@@ -13,8 +14,8 @@ from typing import TypeVar
 import numpy as np
 
 from fastkern import settings
-from fastkern.engine import buffers, scheduler, traversal
-from fastkern.engine.blocks import NOTHING, Blocks, CompiledBlocks, Moments, visit
+from fastkern.engine import buffers, scheduler, tiles
+from fastkern.engine.blocks import NOTHING, Block, Blocks, CompiledBlocks, Moments
 from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.memory import Array
 
@@ -22,11 +23,13 @@ Result = TypeVar("Result")
 
 # Nanoseconds of work in a task: enough to dwarf the hand-over, little enough for a prompt Ctrl-C.
 _SHORTEST, _LONGEST = 4e5, 2e7
+_SHORT_PASS = 6e7  # up to here, blocks are run in turn, and the threads share each one
 _TASKS, _TASKS_A_THREAD = 24, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
 _DEPTH = 1024  # a matrix product cuts up longer sums, to keep a stripe in the cache
 _TINY = 2**18  # multiplications that OpenBLAS does on one thread
+_SHORT_VALUES = 2**18  # in the right-hand sides of a short pass, which holds several layers of them
 _PLAIN = CompiledBlocks(Profile(INNER_PRODUCT))
 
 
@@ -46,6 +49,11 @@ class _Grid:
                 yield slice(i, i + self.rows.step), slice(j, j + self.columns.step)
 
 
+def _y_width(m: int, cost: float, row_values: int) -> int:
+    """The split of Y ignores X, so that a row's sum does not depend on the batch it comes in."""
+    return _even(m, min(_LONGEST / cost / tiles.STRIPE, max(32, _CACHED_VALUES // row_values)))
+
+
 def _split(n: int, m: int | None, cost: float, row_values: int, shortest: float, tasks: int) -> _Grid:
     pairs = n * n / 2 if m is None else n * m
     task_pairs = min(max(pairs * cost / tasks, shortest), _LONGEST) / cost
@@ -53,8 +61,7 @@ def _split(n: int, m: int | None, cost: float, row_values: int, shortest: float,
     if m is None:
         side = n if pairs <= task_pairs * 1.01 and n <= cached else _even(n, min(math.sqrt(task_pairs), cached))
         return _Grid(n, None, side, side)
-    # The split of Y ignores n, so that a row's sum does not depend on the batch it comes in.
-    width = _even(m, min(_LONGEST / cost / traversal.STRIPE, cached))
+    width = _y_width(m, cost, row_values)
     return _Grid(n, m, _even(n, min(task_pairs / min(m, width), cached)), width)
 
 
@@ -85,48 +92,75 @@ def over_blocks(
     return scheduler.run(lambda task: work(*task, Y is None and task[0] == task[1]), grid, label, footprint)
 
 
+def _short_time(blocks: Blocks, X: Array, Y: Array | None, cost: float) -> float:
+    """The nanoseconds of work in a pass that is short enough to run as one block, or else 0."""
+    time = len(X) * (len(X) / 2 if Y is None else len(Y)) * cost
+    if time > _SHORT_PASS or not isinstance(blocks, CompiledBlocks):
+        return 0.0
+    scheduler.stop_if_abandoned()
+    return time
+
+
+def _block(X: Array, Y: Array | None, i: slice, j: slice, diagonal: bool) -> Block:
+    return Block(X[i], (X if Y is None else Y)[j], diagonal, 0.0)
+
+
+def _whole(X: Array, Y: Array | None, time: float) -> Block:
+    return Block(X, X if Y is None else Y, Y is None, time)
+
+
 def store(blocks: Blocks, X: Array, Y: Array | None, out: Array) -> Array:
     """Fill `out` with K(X, Y)."""
 
     def work(i: slice, j: slice, diagonal: bool) -> None:
-        blocks.store(X[i], (X if Y is None else Y)[j], diagonal, out[i, j], out[j, i] if Y is None else NOTHING)
+        blocks.store(_block(X, Y, i, j, diagonal), out[i, j], out[j, i] if Y is None else NOTHING)
 
-    for _ in over_blocks(work, X, Y, blocks.cost(X.shape[1]) + 0.3, "kernel matrix"):
-        pass
+    if time := _short_time(blocks, X, Y, cost := blocks.cost(X.shape[1]) + 0.3):
+        blocks.store(_whole(X, Y, time), out, out if Y is None else NOTHING)
+    else:
+        for _ in over_blocks(work, X, Y, cost, "kernel matrix"):
+            pass
     return out
 
 
 def multiply(blocks: Blocks, X: Array, Y: Array | None, V: Array, U: Array | None = None) -> tuple[Array, Array]:
     """K(X, Y) @ V and, from the same entries of K if Y and U are given, K(Y, X) @ U."""
-    out = buffers.zeros((len(X), V.shape[1]))
-    if Y is None:
-        U, back = V, out
-    else:
-        U, back = (NOTHING, NOTHING) if U is None else (U, np.zeros(V.shape))
-    for start in range(0, V.shape[1], _WIDEST_FUSED):
-        part = slice(start, start + _WIDEST_FUSED)
-        _add_products(blocks, X, Y, U[:, part], V[:, part], out[:, part], back[:, part])
-    return out, back
+    U = V if Y is None else NOTHING if U is None else U
+    if (columns := V.shape[1]) > _WIDEST_FUSED:
+        out = buffers.empty((len(X), columns))
+        back = np.empty(V.shape) if U.size and Y is not None else NOTHING
+        for start in range(0, columns, _WIDEST_FUSED):
+            part = slice(start, start + _WIDEST_FUSED)
+            out[:, part], back[:, part] = multiply(blocks, X, Y, V[:, part], U[:, part])
+        return out, back
 
+    cost = blocks.cost(X.shape[1]) + 0.018 * (U.shape[1] + columns)
+    if (time := _short_time(blocks, X, Y, cost)) and U.size <= _SHORT_VALUES:
+        if Y is None or (width := _y_width(len(Y), cost, X.shape[1] + 4 * columns)) >= len(Y):
+            return blocks.multiply(_whole(X, Y, time), U, V)
+        if not U.size:
+            parts = [slice(start, start + width) for start in range(0, len(Y), width)]
+            terms = (blocks.multiply(_whole(X, Y[j], time / len(parts)), U, V[j])[0] for j in parts)
+            return reduce(operator.iadd, terms), NOTHING
 
-def _add_products(blocks: Blocks, X: Array, Y: Array | None, U: Array, V: Array, out: Array, back: Array) -> None:
     def work(i: slice, j: slice, diagonal: bool) -> tuple[slice, slice, Array, Array]:
-        return i, j, *blocks.multiply(X[i], (X if Y is None else Y)[j], diagonal, U[i], V[j])
+        return i, j, *blocks.multiply(_block(X, Y, i, j, diagonal), U[i], V[j])
 
-    cost = blocks.cost(X.shape[1]) + 0.018 * (U.shape[1] + V.shape[1])
-    for i, j, of_x, of_y in over_blocks(work, X, Y, cost, "kernel product", columns=V.shape[1], any_split=not U.size):
+    out = buffers.zeros((len(X), columns))
+    back = np.zeros(V.shape) if U.size and Y is not None else NOTHING
+    for i, j, of_x, of_y in over_blocks(work, X, Y, cost, "kernel product", columns=columns, any_split=not U.size):
         out[i] += of_x
-        if U.size:
-            back[j] += of_y
+        if of_y.size:
+            (out if Y is None else back)[j] += of_y
+    return out, back
 
 
 def moments(blocks: Blocks, X: Array, Y: Array | None) -> Moments:
     """The moments of K's entries; without Y, of those above the diagonal."""
-
-    def work(i: slice, j: slice, diagonal: bool) -> Moments:
-        return blocks.moments(X[i], (X if Y is None else Y)[j], diagonal)
-
-    return reduce(Moments.merge, over_blocks(work, X, Y, blocks.cost(X.shape[1]), "kernel variance"))
+    if time := _short_time(blocks, X, Y, cost := blocks.cost(X.shape[1])):
+        return blocks.moments(_whole(X, Y, time))
+    parts = over_blocks(lambda *place: blocks.moments(_block(X, Y, *place)), X, Y, cost, "kernel variance")
+    return reduce(Moments.merge, parts)
 
 
 def matmul(A: Array, B: Array) -> Array:
@@ -148,10 +182,12 @@ def add_row_products(out: Array, A: Array, B: Array | None) -> None:
     def work(i: slice, j: slice, diagonal: bool) -> None:
         if B is None:
             i, j = j, i
-        visit(traversal.ADD, _PLAIN.profile, (A if B is None else B)[j], A[i], diagonal, y_out=out[i, j])
+        _PLAIN.store(_block(A, B, i, j, diagonal), out[i, j], NOTHING, tiles.ADD)
 
-    if out.size * A.shape[1] > _TINY:
-        for _ in over_blocks(work, A, B, _PLAIN.cost(A.shape[1]), "product", any_split=True):
-            pass
-    elif A.size:
+    if out.size * A.shape[1] <= _TINY:
         out += np.dot(A, (A if B is None else B).T)
+    elif time := _short_time(_PLAIN, A, B, cost := _PLAIN.cost(A.shape[1])):
+        _PLAIN.store(_whole(A, B, time), out, NOTHING, tiles.ADD)
+    else:
+        for _ in over_blocks(work, A, B, cost, "product", any_split=True):
+            pass

@@ -7,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastkern.engine.compiler import helper
+from fastkern.engine.copies import View
 from fastkern.engine.simd import (
     F64,
     I64,
@@ -68,39 +69,30 @@ def _product(width: int, differences: bool) -> Any:
     full, pair, single = (_register_block(rows, width, differences) for rows in (ROWS, 2, 1))
 
     def product(
-        out: Any,
-        out_row: int,
-        a: Any,
-        a_row: int,
-        a_step: int,
-        rows: int,
-        b: Any,
-        b_step: int,
-        b_panel: int,
-        panels: int,
-        depth: int,
-        add: bool,
+        target: View, left: View, rows: int, right: View, b_panel: int, panels: int, depth: int, add: bool
     ) -> None:
+        (out, out_row, _), (a, a_row, a_step), (b, b_step, _) = target, left, right
         r = 0
         while r < rows:
             height = ROWS if rows - r >= ROWS else min(rows - r, 2)
-            left = advance(a, r * a_row)
+            some = advance(a, r * a_row)
             for panel in range(panels):
-                target, right = advance(out, r * out_row + panel * width), advance(b, panel * b_panel)
+                corner, lanes = advance(out, r * out_row + panel * width), advance(b, panel * b_panel)
                 if height == ROWS:
-                    full(target, out_row, left, a_row, a_step, right, b_step, depth, add)
+                    full(corner, out_row, some, a_row, a_step, lanes, b_step, depth, add)
                 elif height == 2:
-                    pair(target, out_row, left, a_row, a_step, right, b_step, depth, add)
+                    pair(corner, out_row, some, a_row, a_step, lanes, b_step, depth, add)
                 else:
-                    single(target, out_row, left, a_row, a_step, right, b_step, depth, add)
+                    single(corner, out_row, some, a_row, a_step, lanes, b_step, depth, add)
             r += height
 
     product.__qualname__ += f"_{width}_{differences}"
     return helper(product)
 
 
-# Each fills `rows` rows of `out` from the rows of `a` and `panels` column panels of `b`.
-# Strides count elements: *_row between rows, *_step along the sum, b_panel between panels.
+# Each fills `rows` rows of `target` from the rows of `left` and `panels` column panels of `right`, which
+# start `b_panel` values apart. The rows of `target` and of `right` must be dense.
 squared_distances = _product(WIDTH, differences=True)
 inner_products = _product(WIDTH, differences=False)
+narrow_squared_distances = _product(LANES, differences=True)
 narrow_inner_products = _product(LANES, differences=False)

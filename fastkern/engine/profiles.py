@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+from numba import typeof
+
 from fastkern.engine.compiler import helper, inlined
 from fastkern.engine.simd import WIDTH, absolute, copysign, fma, load, low_bits_as_exponent, minimum, splat, sqrt, store
 
@@ -25,6 +27,7 @@ class Profile(NamedTuple):
     offset: float = 0.0
 
 
+PROFILE = typeof(Profile(0))
 _LOG2_E = math.log2(math.e)
 # Adding this rounds to an integer n and leaves n + 1023, the exponent field of 2ⁿ, in the low bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023

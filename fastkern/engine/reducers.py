@@ -1,15 +1,12 @@
-"""What becomes of a finished tile: `height` rows of `stride` values, the first `width` of them real.
+"""What becomes of a finished tile."""
 
-Row j of a tile holds min(width, j + lead) pairs that count. `lead` is small only on the diagonal
-of a symmetric pass, where it leaves out each row's pair with itself and the mirrored pairs.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
 from fastkern.engine import simd
 from fastkern.engine.compiler import helper, inlined
+from fastkern.engine.copies import View
 from fastkern.engine.simd import (
     I64,
     LANES,
@@ -32,9 +29,24 @@ from fastkern.engine.simd import (
 BIN_SHIFT = 44
 
 
+class Tile(NamedTuple):
+    """`height` rows of `stride` values, the first `width` of them real.
+
+    Row j holds min(width, j + lead) pairs that count. `lead` is small only on the diagonal of a
+    symmetric pass, where it leaves out each row's pair with itself and the mirrored pairs.
+    """
+
+    at: Any
+    stride: int
+    height: int
+    width: int
+    lead: int
+
+
 @helper
-def add_moments(tile: Any, stride: int, height: int, width: int, lead: int, moments: Any) -> None:
+def add_moments(entries: Tile, moments: Any) -> None:
     """Merge the tile into moments = (count, mean, sum of squared deviations)."""
+    tile, stride, height, width, lead = entries
     count, sums, squares = 0, splat(0.0), splat(0.0)
     for j in range(height):
         valid = min(width, j + lead)
@@ -97,19 +109,9 @@ def _fixed_shuffle(builder: Any, *vectors: Any, lanes: list[int]) -> Any:
 
 
 @helper
-def add_to_histogram(
-    tile: Any,
-    stride: int,
-    height: int,
-    width: int,
-    lead: int,
-    x_counts: Any,
-    y_counts: Any,
-    table: Any,
-    lowest: int,
-    addresses: Any,
-) -> None:
+def add_to_histogram(entries: Tile, x_counts: Any, y_counts: Any, table: Any, lowest: int, addresses: Any) -> None:
     """Add w·(1, δ, δ², δ³) to each distance's bin: w counts repeats, 2⁸·δ is the offset from mid-bin."""
+    tile, stride, height, width, lead = entries
     repeats = splat(0.0)
     for i in range(0, stride, WIDTH):
         repeats = repeats + load(x_counts, i)
@@ -136,20 +138,9 @@ def _add_powers(table: Any, addresses: Any, distances: Any, weight: Any) -> None
 
 
 @helper
-def tally_range(
-    tile: Any,
-    stride: int,
-    height: int,
-    width: int,
-    lead: int,
-    x_counts: Any,
-    y_counts: Any,
-    table: Any,
-    low: float,
-    high: float,
-    shift: int,
-) -> None:
+def tally_range(entries: Tile, x_counts: Any, y_counts: Any, table: Any, low: float, high: float, shift: int) -> None:
     """Keep (count, least, greatest) of the distances in [low, high), in bins of 2^shift bit patterns."""
+    tile, stride, height, width, lead = entries
     for j in range(height):
         valid = min(width, j + lead)
         for start in range(0, valid, WIDTH):
@@ -164,10 +155,10 @@ def tally_range(
 
 
 @helper
-def add_row_products(tile: Any, stride: int, height: int, vector: Any, out: Any, out_row: int) -> None:
-    """out[j] += tile[j] · vector, where the vector is zero beyond the tile's real width."""
-    for j in range(height):
+def add_row_products(tile: Tile, width: int, vector: Any, out: View) -> None:
+    """out[j] += tile[j, :width] · vector, where the vector is zero beyond the tile's real width."""
+    for j in range(tile.height):
         sums = splat(0.0)
-        for i in range(0, stride, WIDTH):
-            sums = fma(load(tile, j * stride + i), load(vector, i), sums)
-        out[j * out_row] += total(sums)
+        for i in range(0, width, WIDTH):
+            sums = fma(load(tile.at, j * tile.stride + i), load(vector, i), sums)
+        out.at[j * out.row] += total(sums)

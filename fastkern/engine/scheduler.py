@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
-from threading import Event, Thread
+from threading import Event, Thread, main_thread
 from typing import Any, Protocol, TypeVar
 
 from fastkern import memory, settings
+from fastkern.engine import team
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -29,13 +30,31 @@ class Tasks(Protocol[_Item]):
 _abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
 
 
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="fastkern")
+class _Pool(ThreadPoolExecutor):
+    """Its threads run tasks, or between those watch a board for pieces of a compiled call."""
 
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, thread_name_prefix="fastkern")
+        self.board = team.new_board()
+        self.helpers: list[Future[None]] = []
+
+
+_pool = cache(_Pool)
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+
+
+def summon(helper: Callable[[Any], None]) -> Any:
+    """The board on which all other threads run `helper`, or None if there are none."""
+    if (threads := settings.thread_count()) == 1:
+        return None
+    pool = _pool(threads)
+    team.dismiss(pool.board, False)
+    pool.helpers = helpers = [running for running in pool.helpers if not running.done()]
+    while len(helpers) < threads - 1 and main_thread().is_alive():  # afterwards, a pool refuses work
+        helpers.append(pool.submit(helper, pool.board))
+    return pool.board
 
 
 def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
@@ -54,12 +73,12 @@ def run(work: Callable[[Task], Result], tasks: Tasks[Task], label: str, footprin
     `footprint` is how many float64 values a task holds; it limits how many are under way at once.
     """
     if len(tasks) == 1:
-        _stop_if_abandoned()
+        stop_if_abandoned()
         return [work(task) for task in tasks]
     return progress(_results(work, tasks, footprint), label, len(tasks))
 
 
-def _stop_if_abandoned() -> None:
+def stop_if_abandoned() -> None:
     if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
         raise CancelledError
 
@@ -67,9 +86,9 @@ def _stop_if_abandoned() -> None:
 def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int) -> Iterator[Result]:
     threads = settings.thread_count()
     ahead = min(3 * threads, memory.budget() // (3 * footprint))
-    if threads == 1 or ahead < 2:
+    if threads == 1 or ahead < 2 or not main_thread().is_alive():
         for task in tasks:
-            _stop_if_abandoned()
+            stop_if_abandoned()
             yield work(task)
         return
 
@@ -77,6 +96,7 @@ def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int)
     context.run(_abandoned.set, abandoned)
     context.run(settings.current.set, settings.current.get()._replace(threads=1, progress=False))
     pool = _pool(threads)
+    team.dismiss(pool.board, True)
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
