@@ -1,7 +1,8 @@
 """The passes over K that everything else is written in. Arrays here are checked float64 already."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from fastkern import memory
 from fastkern.engine import buffers, passes
 from fastkern.engine.blocks import Blocks, CalledBlocks, CompiledBlocks, Moments
-from fastkern.engine.passes import matmul
-from fastkern.engine.profiles import Profile
+from fastkern.engine.columns import largest
+from fastkern.engine.dense import matmul
+from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.kernels import Kernel, KernelLike, Linear, Radial
 from fastkern.memory import Array
 
@@ -31,29 +33,44 @@ def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:
     return values.astype(np.float64, copy=False)
 
 
+@lru_cache(64)
+def _compiled(kernel: Kernel) -> CompiledBlocks:
+    return CompiledBlocks(kernel.profile())
+
+
 def _blocks(kernel: KernelLike | Profile) -> Blocks:
     if isinstance(kernel, Kernel):
-        return CompiledBlocks(kernel.profile())
+        return _compiled(kernel)
     return CompiledBlocks(kernel) if isinstance(kernel, Profile) else CalledBlocks(partial(_call, kernel))
 
 
 def _finite(kernel: KernelLike | Profile, values: Array) -> Array:
-    if not isinstance(kernel, Radial) and values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+    if not (isinstance(kernel, Radial) or math.isfinite(largest(values))):
         raise ValueError(f"kernel {kernel!r} overflows float64 on this data. Rescale the data.")
     return values
 
 
+def _surely_finite(blocks: Blocks, X: Array, Y: Array) -> bool:
+    """From a bound on the inner products, which is far quicker than a look at every entry."""
+    if isinstance(blocks, CalledBlocks) or blocks.profile.shape < INNER_PRODUCT:
+        return True
+    _, scale, shift, degree, _ = blocks.profile
+    return math.log1p(X.shape[1] * largest(X) * largest(Y) * max(1, abs(scale)) + abs(shift)) * max(1, degree) < 700
+
+
 def block(kernel: KernelLike | Profile, X: Array, Y: Array | None = None, out: Array | None = None) -> Array:
     """K(X, Y), stored."""
-    if out is None:
-        out = buffers.empty((len(X), len(X if Y is None else Y)))
-    return _finite(kernel, passes.store(_blocks(kernel), X, Y, out))
+    blocks, other = _blocks(kernel), X if Y is None else Y
+    out = passes.store(blocks, X, Y, buffers.empty((len(X), len(other))) if out is None else out)
+    return out if _surely_finite(blocks, X, other) else _finite(kernel, out)
 
 
 def both_products(
     kernel: KernelLike | Profile, X: Array, Y: Array | None, V: Array, U: Array | None = None
 ) -> tuple[Array, Array]:
     """K(X, Y) @ V and, if U is given, K(Y, X) @ U."""
+    if isinstance(kernel, Radial):
+        return passes.multiply(_blocks(kernel), X, Y, V, U)
     with np.errstate(over="ignore", invalid="ignore"):
         forward, back = passes.multiply(_blocks(kernel), X, Y, V, U)
     return _finite(kernel, forward), _finite(kernel, back)

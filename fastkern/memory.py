@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,17 +42,21 @@ def require(values: float, what: str, remedy: str) -> None:
 
 
 def allocate(shape: tuple[int, ...], what: str, remedy: str) -> Array:
-    """An empty result. Results are outside the working memory, but must fit the machine."""
+    """An empty result. Results are outside the working memory, but must fit the machine.
+
+    `what` has a format field for each axis.
+    """
     if math.prod(shape) <= _installed():
         with suppress(MemoryError):
             return np.empty(shape)
-    raise _too_large(math.prod(shape), what, remedy)
+    raise _too_large(math.prod(shape), what.format(*shape), remedy)
 
 
 def _too_large(values: float, what: str, remedy: str) -> MemoryError:
     return MemoryError(f"{what} needs {size_text(values)}, more memory than this process can have. {remedy}.")
 
 
+@cache
 def _installed() -> float:
     """Unix grants allocations that it cannot back, and kills the process later. Windows refuses."""
     if sys.platform == "win32":

@@ -29,7 +29,7 @@ def kernel_matrix(X: Any, Y: Any = None, *, kernel: KernelLike) -> Array:
     rows, others = _tables(X, Y, kernel)
     n, m = len(rows), len(others or rows)
     out = memory.allocate(
-        (n, m), f"A {n:,} × {m:,} kernel matrix", "Use kernel_matvec, kernel_variance or a model, which never store it"
+        (n, m), "A {:,} × {:,} kernel matrix", "Use kernel_matvec, kernel_variance or a model, which never store it"
     )
     return evaluation.block(kernel, rows.dense(), None if others is None else others.dense(), out)
 

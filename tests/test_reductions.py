@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastkern as fk
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 
 EDGES = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 127, 128, 129, 145, 255, 257])
 SEEDS = st.integers(0, 2**32)

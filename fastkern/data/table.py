@@ -11,6 +11,7 @@ import numpy as np
 from fastkern import memory
 from fastkern.data.frames import Columns, Labels
 from fastkern.engine import scheduler
+from fastkern.engine.columns import largest
 from fastkern.memory import Array, Indices
 
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ _UNSPLIT_ROWS = 4096  # a smaller table is one block, and the passes inside it u
 _BLOCKS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Table:
     """Rows that are converted, checked and encoded a block at a time.
 
@@ -53,9 +54,10 @@ class Table:
         values = self.source[rows]
         if hasattr(values, "toarray"):
             values = values.toarray()
-        if isinstance(values, np.ma.MaskedArray):
+        elif isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(np.float64), np.nan)
-        block: Array = np.require(values, np.float64, ["C", "A", "E"])
+        block: Array = np.ascontiguousarray(values, np.float64)
+        block = block if block.flags.aligned else block.copy()
         block = block[:, None] if block.ndim == 1 else block
         if not self.checked:
             self._check(block, rows)
@@ -63,7 +65,7 @@ class Table:
 
     def _check(self, block: Array, rows: slice | Indices) -> None:
         limit = 6e153 / math.sqrt(block.shape[1])  # keeps every squared distance finite
-        if block.size == 0 or -limit < block.min() <= block.max() < limit:
+        if largest(block) < limit:
             return
         row, column = (int(index) for index in np.argwhere(~(np.abs(block) < limit))[0])
         value = block[row, column]
@@ -122,7 +124,7 @@ class Table:
     def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0) -> Any:
         """Stack function(block, *aligned rows), which has `width` columns, over all blocks."""
         out = memory.allocate(
-            (len(self), width), f"A result with {len(self):,} rows and {width:,} columns", "Pass the rows in batches"
+            (len(self), width), "A result with {:,} rows and {:,} columns", "Pass the rows in batches"
         )
 
         def fill(block: Array, target: Array, *others: Any) -> None:
@@ -148,12 +150,14 @@ class Table:
     ) -> Iterable[Result]:
         # The split ignores the options, so they cannot change the last bits of a sum.
         n, row_values = len(self), self.width + extra
+        if n <= _UNSPLIT_ROWS and n * row_values <= _BLOCK_VALUES:
+            return [function(self.read(block := slice(0, n)), *[values[block] for values in aligned])]
         shared = min(_BLOCKS, 1 << ((n - 1) // _UNSPLIT_ROWS).bit_length())  # a power of two divides among threads
         rows = math.ceil(n / max(shared, math.ceil(n * row_values / max(_BLOCK_VALUES, fixed))))
 
         def work(start: int) -> Result:
             block = slice(start, start + rows)
-            return function(self.read(block), *(values[block] for values in aligned))
+            return function(self.read(block), *[values[block] for values in aligned])
 
         return scheduler.run(work, range(0, n, rows), f"rows of {self.name}", fixed + 2 * rows * row_values)
 

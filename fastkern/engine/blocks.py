@@ -91,7 +91,7 @@ class CompiledBlocks(NamedTuple):
         """Roughly the nanoseconds that one core spends on a pair."""
         return 0.3 + 0.018 * depth
 
-    def store(self, block: Block, out: Array, mirror: Array, operation: int = tiles.STORE) -> None:
+    def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         """out = K(X, Y), and its transpose into `mirror` unless that is empty."""
         X, Y, diagonal, time = block
         parts = _symmetric_parts(len(X), time) if diagonal else _free_parts(len(Y), len(X), time)
@@ -131,15 +131,14 @@ class CalledBlocks(NamedTuple):
         # High enough to keep a block small even if the function forms all rows × rows × depth differences.
         return 100.0 + 20.0 * depth
 
-    def store(self, block: Block, out: Array, mirror: Array) -> None:
+    def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         out[:] = self.function(block.X, block.Y)
         if mirror.size and not block.diagonal:
             mirror[:] = out.T
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
         values = self.function(block.X, block.Y)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return values @ V, values.T @ U if U.size and not block.diagonal else NOTHING
+        return values @ V, values.T @ U if U.size and not block.diagonal else NOTHING
 
     def moments(self, block: Block) -> Moments:
         values = self.function(block.X, block.Y)

@@ -1,4 +1,4 @@
-"""Column statistics of a block, in three sweeps where NumPy would take eight."""
+"""Statistics of a block of rows, in fewer sweeps than NumPy would take."""
 
 import math
 from typing import Any
@@ -6,8 +6,24 @@ from typing import Any
 import numpy as np
 
 from fastkern.engine.compiler import array, entry
+from fastkern.engine.simd import bits_of, from_bits
+from fastkern.memory import Array
 
 _RUN = 128  # rows summed apart from the total, which keeps the rounding of long sums small
+
+
+@entry(array(1))
+def _largest(values: Any) -> Any:
+    """Without their signs, bit patterns are in the order of the sizes, and NaN comes after infinity."""
+    top = 0
+    for i in range(len(values)):
+        top = max(top, bits_of(values[i]) & (2**63 - 1))
+    return from_bits(top)
+
+
+def largest(values: Array) -> float:
+    """The largest size among the values, or NaN if there is one."""
+    return float(_largest(values.ravel("K")))
 
 
 @entry(array(2), array(2, writable=True))

@@ -6,11 +6,15 @@ from numba import types
 
 from fastkern.engine.compiler import helper, inlined
 from fastkern.engine.simd import (
+    F64,
     I64,
     LANES,
     WIDTH,
     Pointer,
     advance,
+    broadcast,
+    call_llvm,
+    fma,
     load,
     pointer_at,
     primitive,
@@ -21,7 +25,7 @@ from fastkern.engine.simd import (
 )
 
 
-@primitive(types.void, Pointer, types.int64, Pointer, types.int64, types.boolean)
+@primitive(types.void, Pointer, types.int64, Pointer, types.int64, types.float64)
 def _transpose(builder: Any, source: Any, source_row: Any, target: Any, target_row: Any, add: Any) -> None:
     """One square of LANES rows, in registers: each round swaps one bit of the row and lane numbers."""
     rows = [read(builder, source, builder.mul(source_row, I64(r)), LANES) for r in range(LANES)]
@@ -35,17 +39,15 @@ def _transpose(builder: Any, source: Any, source_row: Any, target: Any, target_r
             )
             for r in range(LANES)
         ]
-    with builder.if_else(add) as branches:
+    with builder.if_else(builder.fcmp_ordered("!=", add, F64(0))) as branches:
         for branch, adding in zip(branches, (True, False), strict=True):
             with branch:
                 for r, row in enumerate(rows):
                     offset = builder.mul(target_row, I64(r))
-                    write(
-                        builder,
-                        target,
-                        offset,
-                        builder.fadd(row, read(builder, target, offset, LANES)) if adding else row,
-                    )
+                    if adding:
+                        factor, old = broadcast(builder, add, LANES), read(builder, target, offset, LANES)
+                        row = call_llvm(builder, "fmuladd", row, factor, old)
+                    write(builder, target, offset, row)
 
 
 class View(NamedTuple):
@@ -72,8 +74,11 @@ def turned(view: View) -> View:
 
 
 @helper
-def copy(from_view: View, to_view: View, rows: int, columns: int, add: bool) -> None:
-    """target[r, c] (+)= source[r, c]. It is fast if the target's rows, and the source's rows or columns, are dense."""
+def copy(from_view: View, to_view: View, rows: int, columns: int, add: float) -> None:
+    """target += add·source, where `add` is ±1, or if it is 0 target = source.
+
+    It is fast if the target's rows, and the source's rows or columns, are dense.
+    """
     (source, source_row, source_step), (target, target_row, target_step) = from_view, to_view
     square_rows = rows - rows % LANES if source_row == 1 and target_step == 1 else 0
     square_columns = columns - columns % LANES
@@ -90,7 +95,7 @@ def copy(from_view: View, to_view: View, rows: int, columns: int, add: bool) -> 
         elif source_step == 1 and target_step == 1:
             start = columns - columns % WIDTH
             for c in range(0, start, WIDTH):
-                store(destination, c, load(origin, c) + load(destination, c) if add else load(origin, c))
+                store(destination, c, fma(load(origin, c), add, load(destination, c)) if add else load(origin, c))
         for c in range(start, columns):
             value = origin[c * source_step]
-            destination[c * target_step] = value + destination[c * target_step] if add else value
+            destination[c * target_step] = add * value + destination[c * target_step] if add else value

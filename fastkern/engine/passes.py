@@ -27,10 +27,9 @@ _SHORT_PASS = 6e7  # up to here, blocks are run in turn, and the threads share e
 _TASKS, _TASKS_A_THREAD = 24, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
-_DEPTH = 1024  # a matrix product cuts up longer sums, to keep a stripe in the cache
-_TINY = 2**18  # multiplications that OpenBLAS does on one thread
 _SHORT_VALUES = 2**18  # in the right-hand sides of a short pass, which holds several layers of them
-_PLAIN = CompiledBlocks(Profile(INNER_PRODUCT))
+
+PLAIN = CompiledBlocks(Profile(INNER_PRODUCT))
 
 
 class _Grid:
@@ -109,16 +108,20 @@ def _whole(X: Array, Y: Array | None, time: float) -> Block:
     return Block(X, X if Y is None else Y, Y is None, time)
 
 
-def store(blocks: Blocks, X: Array, Y: Array | None, out: Array) -> Array:
-    """Fill `out` with K(X, Y)."""
+def store(
+    blocks: Blocks, X: Array, Y: Array | None, out: Array, operation: int = tiles.STORE, mirrored: bool = True
+) -> Array:
+    """Fill `out` with K(X, Y). Compiled blocks can instead add or subtract it, and leave out the upper triangle."""
+    mirror, cost = out if Y is None and mirrored else NOTHING, blocks.cost(X.shape[1]) + 0.3
 
     def work(i: slice, j: slice, diagonal: bool) -> None:
-        blocks.store(_block(X, Y, i, j, diagonal), out[i, j], out[j, i] if Y is None else NOTHING)
+        i, j = (j, i) if Y is None else (i, j)
+        blocks.store(_block(X, Y, i, j, diagonal), out[i, j], mirror[j, i], operation)
 
-    if time := _short_time(blocks, X, Y, cost := blocks.cost(X.shape[1]) + 0.3):
-        blocks.store(_whole(X, Y, time), out, out if Y is None else NOTHING)
+    if time := _short_time(blocks, X, Y, cost):
+        blocks.store(_whole(X, Y, time), out, mirror, operation)
     else:
-        for _ in over_blocks(work, X, Y, cost, "kernel matrix"):
+        for _ in over_blocks(work, X, Y, cost, "matrix", any_split=blocks is PLAIN):
             pass
     return out
 
@@ -161,33 +164,3 @@ def moments(blocks: Blocks, X: Array, Y: Array | None) -> Moments:
         return blocks.moments(_whole(X, Y, time))
     parts = over_blocks(lambda *place: blocks.moments(_block(X, Y, *place)), X, Y, cost, "kernel variance")
     return reduce(Moments.merge, parts)
-
-
-def matmul(A: Array, B: Array) -> Array:
-    """A @ B, for use between and inside passes.
-
-    For all but tiny products BLAS starts threads, which go on spinning afterwards and slow the next pass.
-    """
-    if A.size * B.shape[1] <= _TINY:
-        return np.asarray(np.dot(A, B))
-    out = buffers.zeros((len(A), B.shape[1]))
-    for start in range(0, len(B), _DEPTH):
-        add_row_products(out, A[:, start : start + _DEPTH], B[start : start + _DEPTH].T)
-    return out
-
-
-def add_row_products(out: Array, A: Array, B: Array | None) -> None:
-    """out += A @ B.T. Without B, only the lower triangle of A @ A.T is sure to be added."""
-
-    def work(i: slice, j: slice, diagonal: bool) -> None:
-        if B is None:
-            i, j = j, i
-        _PLAIN.store(_block(A, B, i, j, diagonal), out[i, j], NOTHING, tiles.ADD)
-
-    if out.size * A.shape[1] <= _TINY:
-        out += np.dot(A, (A if B is None else B).T)
-    elif time := _short_time(_PLAIN, A, B, cost := _PLAIN.cost(A.shape[1])):
-        _PLAIN.store(_whole(A, B, time), out, NOTHING, tiles.ADD)
-    else:
-        for _ in over_blocks(work, A, B, cost, "product", any_split=True):
-            pass

@@ -18,10 +18,12 @@ from fastkern.engine.simd import LANES, WIDTH, advance, pointer_at
 # What becomes of the tiles, and what a job's arrays then mean.
 STORE = 0  # y_out = K(Y, X); x_out, if both sides are asked for, gets the transpose
 ADD = 1  # y_out += K(Y, X)
-MULTIPLY = 2  # x_out += K(X, Y) @ y_values; for both sides, y_out += K(Y, X) @ x_values
-MOMENTS = 3  # a row of x_out is (count, mean, sum of squared deviations)
-HISTOGRAM = 4  # x_out is the table, whose row 0 is bin `shift`; *_values count each row's repeats
-TALLY = 5  # likewise, for the distances in [low, high)
+SUBTRACT = 2  # y_out −= K(Y, X)
+MULTIPLY = 3  # x_out += K(X, Y) @ y_values; for both sides, y_out += K(Y, X) @ x_values
+MOMENTS = 4  # a row of x_out is (count, mean, sum of squared deviations)
+HISTOGRAM = 5  # x_out is the table, whose row 0 is bin `shift`; *_values count each row's repeats
+TALLY = 6  # likewise, for the distances in [low, high)
+_SIGNS = (0.0, 1.0, -1.0)
 
 STRIPE, TILE_HEIGHT = 128, 16
 _PACKED_VALUES = 2**15  # a packed stripe of wide data is narrowed to stay in the L2 cache
@@ -83,9 +85,9 @@ def _pack(rows: View, width: int, depth: int, packed: Any) -> None:
     """Lay the rows along the lanes. Spare lanes repeat a real row, so that their distances stay in the histogram."""
     for i in range(0, width, WIDTH):
         real, panel = min(WIDTH, width - i), View(advance(packed, i * depth), WIDTH, 1)
-        copy(turned(moved(rows, i, 0)), panel, depth, real, False)
+        copy(turned(moved(rows, i, 0)), panel, depth, real, 0.0)
         if real < WIDTH:
-            copy(View(rows.at, rows.step, 0), moved(panel, 0, real), depth, WIDTH - real, False)
+            copy(View(rows.at, rows.step, 0), moved(panel, 0, real), depth, WIDTH - real, 0.0)
 
 
 @helper
@@ -124,7 +126,7 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             panels = round_up(whole, WIDTH) // WIDTH
             squared_distances(View(x_norms, 0, 1), origin, 1, packed, WIDTH * depth, panels, depth, False)
         if both_sides and columns:
-            copy(moved(x.values, i0, 0), x_values, whole, columns, False)
+            copy(moved(x.values, i0, 0), x_values, whole, columns, 0.0)
 
         for j0 in range(i0 if diagonal else 0, y.size, TILE_HEIGHT):
             # On the diagonal a tile ends with a square, which is its own mirror image.
@@ -152,9 +154,9 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             elif operation == TALLY:
                 tally_range(tile, packed_values, values.at, x.out.at, low, high, shift)
             else:
-                copy(matrix, moved(y.out, j0, i0), height, width, operation == ADD)
+                copy(matrix, moved(y.out, j0, i0), height, width, _SIGNS[operation])
                 if both_sides:
-                    copy(turned(matrix), moved(x.out, i0, j0), mirrored, height, False)
+                    copy(turned(matrix), moved(x.out, i0, j0), mirrored, height, 0.0)
 
         if operation == MULTIPLY:
-            copy(turned(sums), moved(x.out, i0, 0), whole, columns, True)
+            copy(turned(sums), moved(x.out, i0, 0), whole, columns, 1.0)

@@ -11,7 +11,7 @@ from fastkern.engine.copies import moved, view_of
 from fastkern.engine.expansion import norms_if_safe
 from fastkern.engine.profiles import PROFILE, Profile
 from fastkern.engine.simd import address_of, advance
-from fastkern.engine.tiles import ADD, MULTIPLY, TILE_HEIGHT, Side, Task, round_up, scratch_size, sweep
+from fastkern.engine.tiles import MULTIPLY, TILE_HEIGHT, Side, Task, round_up, scratch_size, sweep
 
 HELP = -1  # in place of an operation: work on whatever other threads post
 
@@ -40,7 +40,7 @@ def _piece(job: _Job, number: int) -> tuple[Task, Side, Side, bool, Any]:
     j = number // x_parts + (i if diagonal else 0)  # past the last part, the piece is empty
     i0, j0 = _start(x, i, x_parts), _start(y, j, y_parts)
     # Pieces write to different places, so that no sum depends on who finishes first.
-    if task.operation <= ADD:
+    if task.operation < MULTIPLY:
         x_out, y_out = moved(x.out, i0, j0), moved(y.out, j0, i0)
     elif task.operation == MULTIPLY:
         x_out, y_out = moved(x.out, j * x.size + i0, 0), moved(y.out, i * y.size + j0, 0)
@@ -87,7 +87,7 @@ def traverse(
     x = Side(n, view_of(X), view_of(x_values), view_of(x_out))
     y = Side(m, view_of(Y), view_of(y_values), view_of(y_out))
     expanded = norms_if_safe(profile, y.rows, m, depth, address_of(norms), address_of(scratch))
-    both_sides = (x_out if operation <= ADD else x_values).size > 0
+    both_sides = (x_out if operation < MULTIPLY else x_values).size > 0
     task = Task(operation, profile, depth, columns, both_sides, expanded, low, high, shift)
     job = _Job(task, x, y, diagonal, address_of(norms), x_parts, y_parts)
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastkern import evaluation
 from fastkern.data.table import Table
 from fastkern.engine import buffers
-from fastkern.engine.passes import add_row_products, matmul
+from fastkern.engine.dense import add_lower_gram, matmul, subtract_product
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
 from fastkern.solvers.cholesky import Cholesky
@@ -130,7 +130,7 @@ class FeatureMap:
         head = head if tail else self.rank
         size = tail + head + count
         kernel, landmarks, to_head = self.kernel, self.landmarks, np.ascontiguousarray(self.basis[:, :head])
-        from_head = -expand(kernel, landmarks, landmarks, to_head) if tail else to_head
+        from_head = expand(kernel, landmarks, landmarks, to_head) if tail else to_head
 
         def add_up(block: Array, *others: Any) -> Array:
             total, (extras, weights) = buffers.zeros((size, size)), columns(block, *others)
@@ -142,13 +142,13 @@ class FeatureMap:
                 if tail:
                     evaluation.block(kernel, landmarks, block[rows], stack[:tail])
                     stack[tail : tail + head] = matmul(to_head.T, stack[:tail])
-                    add_row_products(stack[:tail], from_head, stack[tail : tail + head].T)
+                    subtract_product(stack[:tail], from_head, stack[tail : tail + head])
                 else:
                     stack[:head] = expand(kernel, block[rows], landmarks, to_head).T
                 stack[tail + head :] = extras[rows].T
                 if weights is not None:
                     stack *= np.sqrt(weights[rows])
-                add_row_products(total, stack, None)
+                add_lower_gram(total, stack)
             return total
 
         total = np.tril(table.reduce(add_up, _add_in_place, *aligned, extra=count, fixed=size * (size + _GRAM_ROWS)))

@@ -11,7 +11,7 @@ from fastkern.data.inputs import as_table
 from fastkern.data.preprocessing import METHODS, Preprocessor, learn
 from fastkern.data.statistics import summarise
 from fastkern.data.table import Table
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.errors import warn
 from fastkern.kernels import KernelLike, Linear
 from fastkern.memory import Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastkern import evaluation
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.engine.profiles import Profile
 from fastkern.frozen import Frozen
 from fastkern.kernels import Radial

@@ -11,7 +11,7 @@ from fastkern.data.inputs import aligned_table, as_table
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.statistics import summarise
 from fastkern.data.table import Table
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.frozen import Frozen
 from fastkern.kernels import KernelLike, Radial, describe
 from fastkern.memory import Array, read_only

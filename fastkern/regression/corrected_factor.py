@@ -14,7 +14,7 @@ from itertools import product
 import numpy as np
 
 from fastkern import evaluation, memory
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.errors import ConvergenceError
 from fastkern.memory import Array, Indices
 from fastkern.models.features import expand

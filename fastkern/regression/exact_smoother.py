@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkern import evaluation, memory, settings
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike, Linear
 from fastkern.memory import Array, Indices
 from fastkern.models.landmarks import choose, most_landmarks

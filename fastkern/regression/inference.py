@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkern import memory
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.memory import Array, Indices
 from fastkern.regression.smoother import Rows, Space
 from fastkern.solvers.eigenpairs import all_eigenpairs

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastkern import evaluation
 from fastkern.data.table import add_tuples
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.regression.landmark_smoother import NEGLIGIBLE

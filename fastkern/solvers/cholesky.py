@@ -1,31 +1,20 @@
 """Blocked Cholesky in place, with the triangular solves that NumPy lacks."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
-
 import numpy as np
 
-from fastkern.engine import scheduler
-from fastkern.engine.passes import add_row_products, matmul
+from fastkern.engine.columns import largest
+from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
 from fastkern.engine.small_matrices import cholesky_and_inverse
 from fastkern.memory import Array
 
-Result = TypeVar("Result")
-
-_PANEL, _FILL_ROWS = 128, 512
-_STRIP = _PANEL  # a strip of the inverse must start where a panel does
-
-
-def _in_strips(work: Callable[[slice], Result], start: int, stop: int, width: int) -> list[Result]:
-    """A task for each strip: the single products are too small to share among threads."""
-    strips = [slice(at, at + width) for at in range(start, stop, width)]
-    return list(scheduler.run(work, strips, "Cholesky factor")) if strips else []
+_PANEL = 64
+_STRIP = 256
+_WELL_CONDITIONED = 100.0
 
 
-def _transposed_product(A: Array, B: Array) -> Array:
-    """AᵀB, with the longer side along the vector lanes."""
-    return matmul(A.T, B) if B.shape[1] >= 32 else matmul(B.T, A).T
+def _middle(start: int, stop: int) -> int:
+    """Halving makes most of the work a few large products. Halves are whole panels."""
+    return start + (stop - start + _PANEL) // (2 * _PANEL) * _PANEL
 
 
 class Cholesky:
@@ -36,50 +25,71 @@ class Cholesky:
 
     def __init__(self, matrix: Array) -> None:
         self.lower = matrix
-        self.panels = [slice(start, min(start + _PANEL, len(matrix))) for start in range(0, len(matrix), _PANEL)]
-        self.inverses = []
-        for panel in self.panels:
-            known = -matrix[panel, : panel.start]
-            add_row_products(matrix[panel, panel], matrix[panel, : panel.start], known)
-            corner, inverse = cholesky_and_inverse(matrix[panel, panel])
-            matrix[panel, panel], matrix[panel, panel.stop :] = corner, 0.0
-            self.inverses.append(inverse)
-            _in_strips(partial(self._fill, panel, known, -corner, inverse), panel.stop, len(matrix), _FILL_ROWS)
+        self.inverses: dict[int, Array] = {}  # of the corner of each panel, by its first row
+        self._factor(0, len(matrix))
 
-    def _fill(self, panel: slice, known: Array, minus_corner: Array, inverse: Array, rows: slice) -> None:
-        """Finish these rows of L in the columns of a panel above them."""
-        below = self.lower[rows, panel]
-        add_row_products(below, self.lower[rows, : panel.start], known)
-        # Multiplying by an inverse is fast but loses digits; one correction restores them.
-        solved = matmul(below, inverse.T)
-        add_row_products(below, solved, minus_corner)
-        add_row_products(solved, below, inverse)
+    def _factor(self, start: int, stop: int) -> None:
+        """Finish these columns of L, from which all earlier ones have been taken out already."""
+        L = self.lower
+        if stop - start > _PANEL:
+            self._factor(start, middle := _middle(start, stop))
+            known = L[middle:stop, start:middle]
+            add_lower_gram(L[middle:stop, middle:stop], known, subtract=True)
+            subtract_product(L[stop:, middle:stop], L[stop:, start:middle], known.T)
+            L[start:middle, middle:stop] = 0.0
+            self._factor(middle, stop)
+            return
+        panel = slice(start, stop)
+        L[panel, panel], self.inverses[start] = corner, inverse = cholesky_and_inverse(L[panel, panel])
+        solved = matmul(below := L[stop:, panel], inverse.T)
+        if largest(corner) * largest(inverse) > _WELL_CONDITIONED:
+            # Multiplying by an inverse is fast but loses digits; one correction restores them.
+            subtract_product(below, solved, corner.T)
+            add_product(solved, below, inverse.T)
         below[:] = solved
 
-    def _substitute(self, X: Array, first: int = 0) -> None:
-        """Overwrite X, which is zero above row `first`, a panel's first, with L⁻¹ X."""
-        for panel, inverse in zip(self.panels[first // _PANEL :], self.inverses[first // _PANEL :], strict=True):
-            done = slice(first, panel.start)
-            X[panel] = matmul(inverse, X[panel] - matmul(self.lower[panel, done], X[done]))
+    def _forward(self, X: Array, start: int, stop: int) -> None:
+        """Divide these rows of X by their corner of L."""
+        if stop - start <= _PANEL:
+            X[start:stop] = matmul(self.inverses[start], X[start:stop])
+        else:
+            self._forward(X, start, middle := _middle(start, stop))
+            subtract_product(X[middle:stop], self.lower[middle:stop, start:middle], X[start:middle])
+            self._forward(X, middle, stop)
+
+    def _backward(self, X: Array, start: int, stop: int) -> None:
+        """The same for Lᵀ."""
+        if stop - start <= _PANEL:
+            X[start:stop] = matmul(self.inverses[start].T, X[start:stop])
+        else:
+            self._backward(X, middle := _middle(start, stop), stop)
+            subtract_product(X[start:middle], self.lower[middle:stop, start:middle].T, X[middle:stop])
+            self._backward(X, start, middle)
 
     def half_solve(self, B: Array) -> Array:
         """L⁻¹ B."""
-        X = np.array(B, order="C")
-        _in_strips(lambda columns: self._substitute(X[:, columns]), 0, X.shape[1], _STRIP)
+        self._forward(X := np.array(B, order="C"), 0, len(B))
         return X
 
     def solve(self, B: Array) -> Array:
         """matrix⁻¹ B."""
-        X = self.half_solve(B)
-        for panel, inverse in zip(self.panels[::-1], self.inverses[::-1], strict=True):
-            X[panel] = matmul(inverse.T, X[panel])
-            X[: panel.start] -= _transposed_product(self.lower[panel, : panel.start], X[panel])
+        self._backward(X := self.half_solve(B), 0, len(B))
         return X
+
+    def _invert(self, out: Array, start: int, stop: int) -> None:
+        if stop - start <= _PANEL:
+            out[start:stop, start:stop] = self.inverses[start]
+            return
+        self._invert(out, start, middle := _middle(start, stop))
+        self._invert(out, middle, stop)
+        for at in range(start, middle, _STRIP):  # strips skip most of the zeros
+            strip = slice(at, min(at + _STRIP, middle))
+            subtract_product(out[middle:stop, strip], self.lower[middle:stop, at:middle], out[at:middle, strip])
+        self._forward(out[:, start:middle], middle, stop)
 
     def inverse(self) -> Array:
         """L⁻¹."""
-        out = np.eye(len(self.lower))
-        _in_strips(lambda columns: self._substitute(out[:, columns], columns.start), 0, len(out), _STRIP)
+        self._invert(out := np.zeros(self.lower.shape), 0, len(out))
         return out
 
     def inverse_diagonals(self, scale: float) -> tuple[Array, Array]:
@@ -87,15 +97,11 @@ class Cholesky:
         root = self.inverse()
         root *= scale**0.5
         first, second = np.zeros((2, len(root)))
-
-        def squares(columns: slice) -> tuple[slice, Array, Array]:
-            """The inverse's entries in these columns, from their diagonal down: it, and sums of their squares."""
-            strip = matmul(root[columns.start :, columns.start :].T, root[columns.start :, columns])
-            diagonal = strip.diagonal().copy()
-            strip *= strip
-            return columns, diagonal, np.append(strip.sum(axis=0), strip[len(diagonal) :].sum(axis=1))
-
-        for columns, diagonal, sums in _in_strips(squares, 0, len(root), _STRIP):
-            first[columns] = diagonal
-            second[columns.start :] += sums
+        for start in range(0, len(root), _STRIP // 2):
+            # The inverse's entries in these columns, down to their diagonal.
+            columns = slice(start, stop := start + _STRIP // 2)
+            strip = matmul(root[start:, :stop].T, root[start:, columns])
+            first[columns] = strip[start:].diagonal()
+            second[columns] += np.einsum("ij,ij->j", strip, strip)
+            second[:start] += np.einsum("ij,ij->i", strip[:start], strip[:start])
         return first[:, None], second[:, None]

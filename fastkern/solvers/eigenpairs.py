@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastkern.engine import small_matrices
-from fastkern.engine.passes import matmul
+from fastkern.engine.dense import matmul
 from fastkern.engine.scheduler import interruptible, progress
 from fastkern.errors import ConvergenceError
 from fastkern.memory import Array

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastkern.engine.passes import add_row_products, matmul
+from fastkern.engine.dense import matmul, subtract_product
 from fastkern.memory import Array, Indices
 
 _PROPOSALS = 96
@@ -41,7 +41,7 @@ def random_pivots(
         accepted, lower = _thin(core, bars, rank - done)
         if accepted:
             rows = entries(proposed[accepted], slice(None))
-            add_row_products(rows, -known[accepted], factor[:done].T)
+            subtract_product(rows, known[accepted], factor[:done])
             factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower).astype(float), rows)
             residual -= np.einsum("ij,ij->j", rows, rows)
             pivots = np.append(pivots, proposed[accepted])
