@@ -4,12 +4,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
-from fastkern.engine import small_matrices
+from fastkern.engine.small_eigenproblems import eigh
 from fastkern.solvers import student
 from fastkern.solvers.cholesky import Cholesky
 from fastkern.solvers.conjugate_gradients import conjugate_gradients
 from fastkern.solvers.descent import descend
-from fastkern.solvers.eigenpairs import leading
+from fastkern.solvers.eigenpairs import _by_lanczos, dense_leading, leading
 from fastkern.solvers.pivoting import random_pivots
 
 
@@ -18,13 +18,16 @@ def with_spectrum(rng, values):
     return vectors * values @ vectors.T
 
 
-@pytest.mark.parametrize("n", [1, 63, 64, 65, 200])
-def test_cholesky_matches_lapack(rng, n):
-    A, B = with_spectrum(rng, np.geomspace(1, 1e-6, n)), rng.normal(size=(n, 3))
+@pytest.mark.parametrize("n", [1, 63, 64, 65, 200, 700])
+@pytest.mark.parametrize("least", [0.1, 1e-6])
+def test_cholesky_matches_lapack(rng, n, least):
+    A, B = with_spectrum(rng, np.geomspace(1, least, n)), rng.normal(size=(n, 3))
     factor = Cholesky(A.copy())
     assert_allclose(factor.lower, np.linalg.cholesky(A), atol=1e-12)
     assert_allclose(A @ factor.solve(B), B, atol=1e-7)
     assert_allclose(factor.inverse() @ factor.lower, np.eye(n), atol=1e-10)
+    inverse = 3 * np.linalg.inv(A)
+    assert_allclose(np.hstack(factor.inverse_diagonals(3)).T, [np.diag(inverse), np.diag(inverse @ inverse)], rtol=1e-8)
 
 
 def test_small_eigenproblems_match_lapack(rng):
@@ -35,11 +38,41 @@ def test_small_eigenproblems_match_lapack(rng):
         special = [np.zeros((n, n)), np.ones((n, n)), np.eye(n)[::-1], np.diag(spectra[0]), path]
         for matrix in [noise + noise.T, *special, *((rotation * values) @ rotation.T for values in spectra)]:
             for unit in (1.0, 1e-290, 1e290):
-                values, vectors = small_matrices.eigh(np.tril(matrix) * unit + np.triu(noise, 1))
+                values, vectors = eigh(np.tril(matrix) * unit + np.triu(noise, 1))
                 tolerance = 1e-13 * np.abs(matrix).sum(axis=0).max(initial=0)
-                assert_allclose(values / unit, np.linalg.eigvalsh(matrix), rtol=0, atol=tolerance)
+                assert_allclose(values / unit, np.linalg.eigvalsh(matrix)[::-1], rtol=0, atol=tolerance)
                 assert_allclose(matrix @ vectors, vectors * (values / unit), rtol=0, atol=tolerance)
                 assert_allclose(vectors.T @ vectors, np.eye(n), rtol=0, atol=1e-13)
+
+
+SPECTRA = {
+    "falling": 0.8 ** np.arange(300),
+    "repeated": np.repeat(0.5 ** np.arange(60), 5),
+    "one repeated far above the rest": np.append(np.full(12, 100.0), 0.9 ** np.arange(288)),
+    "nearly repeated": np.repeat(0.5 ** np.arange(100), 3) * (1 + 1e-13 * np.arange(300)),
+    "indefinite": (-0.8) ** np.arange(1, 301),
+    "of low rank": np.append([3, 2, 1], np.zeros(297)),
+    "steep": 0.05 ** np.arange(300),
+    "on a floor": 1 + 0.7 ** np.arange(300),
+    "crowded": np.linspace(1, 0.9, 300),
+    "flat": np.ones(300),
+    "zero": np.zeros(300),
+}
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+@pytest.mark.parametrize("count", [1, 4, 11])
+def test_leading_pairs_of_a_stored_matrix_miss_no_copy_of_an_eigenvalue(rng, name, count):
+    spectrum = SPECTRA[name]
+    for A in (with_spectrum(rng, spectrum), np.diag(spectrum)):
+        for unit in (1.0, 1e-280, 1e280):
+            values, vectors = dense_leading(A * unit, count)
+            tolerance = 1e-12 * np.abs(spectrum).max()
+            assert_allclose(values / unit, np.sort(spectrum)[::-1][:count], rtol=0, atol=tolerance)
+            assert_allclose(A @ vectors, vectors * (values / unit), rtol=0, atol=tolerance)
+            assert_allclose(vectors.T @ vectors, np.eye(count), rtol=0, atol=1e-13)
+    if name in ("falling", "repeated", "indefinite", "on a floor"):
+        assert _by_lanczos(A, count, 150) is not None
 
 
 def test_pivots_stop_at_the_rank_and_span_the_matrix(rng):

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from fastkern.engine.simd import WIDTH
 from fastkern.memory import Array
 
 _SMALL = 2**14  # values; malloc keeps these pages anyway
@@ -45,6 +46,13 @@ def empty(shape: tuple[int, ...]) -> Array:
     out: Array = np.ndarray(shape, buffer=buffer)
     weakref.finalize(out, spare[size].append, buffer)  # every view of `out` keeps `out` itself alive
     return out
+
+
+def padded(rows: int, columns: int) -> Array:
+    """Zeros, in rows of whole vectors that start on cache lines."""
+    width = -(-columns // WIDTH) * WIDTH
+    buffer = np.zeros(rows * width + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
 
 
 def zeros(shape: tuple[int, ...]) -> Array:

@@ -16,7 +16,7 @@ from fastkern.models.sampling import stream
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
-from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, all_eigenpairs, block_size, leading
+from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, all_eigenpairs, block_size, dense_leading, leading
 
 _TOLERANCE = 1e-8
 _CORRECTED = 300  # eigenpairs in the preconditioner
@@ -85,19 +85,20 @@ class _Operator:
         return _centred(both[:, :-1], self.center)
 
 
-def _directly(kernel: KernelLike, rows: Array, center: bool) -> tuple[Array, Array, Array, Array]:
-    """All eigenvalues, their vectors, the centred K applied to those, and K's row means."""
+def _directly(kernel: KernelLike, rows: Array, center: bool, count: int) -> tuple[Array, Array, Array, Array]:
+    """The `count` largest eigenvalues, their vectors, the centred K applied to those, and K's row means."""
     matrix = evaluation.block(kernel, rows)
     means = matrix.mean(axis=0) * center
-    matrix -= means[:, None] + (means - means.mean())
-    values, vectors = all_eigenpairs(matrix)
-    return values, vectors, np.multiply(vectors, values, out=matrix), means
+    matrix -= means[:, None]
+    matrix -= means - means.mean()
+    values, vectors = dense_leading(matrix, count)
+    return values, vectors, vectors * values, means
 
 
 def _by_iteration(
     table: Table, kernel: KernelLike, count: int, capacity: int, center: bool, definite: bool, seed: int
 ) -> tuple[Array, Array, Array, Array]:
-    """The same for the `count` largest eigenvalues."""
+    """The same without storing K."""
     n, rows, block = len(table), table.dense(), block_size(count)
     sketch, operator = (
         _sketch(table, kernel, block, center, seed) if definite else None,
@@ -124,7 +125,7 @@ def _spectrum(
     while True:
         capacity = _capacity(n, count)
         values, vectors, images, means = (
-            _directly(kernel, rows, center)
+            _directly(kernel, rows, center, count if isinstance(ncomp, int) else n)
             if capacity is None
             else _by_iteration(table, kernel, count, capacity, center, definite, seed)
         )

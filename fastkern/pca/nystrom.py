@@ -125,7 +125,7 @@ def _spectrum(
         refuse_share(ncomp)
     if method == "standard":
         return _standard(full, n, ncomp, center, trace, error)
-    values, vectors = dense_leading(gram, ncomp, scale) if isinstance(ncomp, int) else all_eigenpairs(gram)
+    values, vectors = dense_leading(gram, ncomp) if isinstance(ncomp, int) else all_eigenpairs(gram)
     vectors = vectors[:, : (kept := components_to_keep(ncomp, values, scale, trace))]
     mean = mean * center
     combined = evaluation.matmul(features.basis, np.column_stack([vectors, mean]))
@@ -146,9 +146,7 @@ def _standard(
         matrix = evaluation.block(full.kernel, full.landmarks)
         means = matrix.mean(axis=0)
         matrix -= means[:, None] + (means - means.mean())
-        values, basis = (
-            dense_leading(matrix, ncomp, full.values[0]) if isinstance(ncomp, int) else all_eigenpairs(matrix)
-        )
+        values, basis = dense_leading(matrix, ncomp) if isinstance(ncomp, int) else all_eigenpairs(matrix)
     kept = components_to_keep(ncomp, values * n / m, full.values[0] * n / m, trace)
     weights = (
         (basis[:, :kept] - basis[:, :kept].mean(axis=0)) / np.sqrt(values[:kept]) if center else basis[:, :kept].copy()

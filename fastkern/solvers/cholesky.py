@@ -4,7 +4,7 @@ import numpy as np
 
 from fastkern.engine.columns import largest
 from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
-from fastkern.engine.small_matrices import cholesky_and_inverse
+from fastkern.engine.small_cholesky import cholesky_and_inverse
 from fastkern.memory import Array
 
 _PANEL = 64

@@ -1,10 +1,13 @@
 """The leading eigenpairs of a symmetric operator."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fastkern.engine import small_matrices
+from fastkern.engine import lanczos, small_eigenproblems
+from fastkern.engine.buffers import padded
+from fastkern.engine.columns import largest
 from fastkern.engine.dense import matmul
 from fastkern.engine.scheduler import interruptible, progress
 from fastkern.errors import ConvergenceError
@@ -14,12 +17,14 @@ EIGH_COPIES = 5  # matrices held while LAPACK runs: the input, its copy, the out
 ROUNDING = 100 * float(np.finfo(float).eps)  # eigenvalues under this share of the largest are noise
 _MOST_PASSES = 300
 _LARGEST_SMALL = 160
+_STEPS_A_CALL = 16  # so that Ctrl-C is prompt
 
 
 def all_eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues in descending order, and their vectors. Only the lower triangle is read."""
-    small = len(matrix) <= _LARGEST_SMALL
-    values, vectors = small_matrices.eigh(matrix) if small else interruptible(np.linalg.eigh, matrix)
+    """Eigenvalues in descending order, and their vectors. Only the lower triangle is used."""
+    if len(matrix) <= _LARGEST_SMALL:
+        return small_eigenproblems.eigh(matrix)
+    values, vectors = interruptible(np.linalg.eigh, matrix)
     return values[::-1].copy(), np.ascontiguousarray(vectors[:, ::-1])
 
 
@@ -28,19 +33,42 @@ def block_size(count: int) -> int:
     return -(-(count + max(4, count // 4)) // 8) * 8
 
 
-def dense_leading(matrix: Array, count: int, scale: float = 0.0) -> tuple[Array, Array]:
-    """The `count` largest eigenpairs of a stored matrix, to rounding."""
-    size, block = len(matrix), block_size(count)
-    if size > 20 * block:
-        start = np.random.default_rng(0).standard_normal((size, block))
-        try:
-            return leading(
-                lambda V: matmul(matrix, V), start, count, 8 * block, 1e-12, lambda: scale, passes=size // (2 * block)
-            )[:2]
-        except ConvergenceError:  # a crowded spectrum: by now the direct method is cheaper
-            pass
-    values, vectors = all_eigenpairs(matrix)
-    return values[:count], vectors[:, :count]
+def dense_leading(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The `count` largest eigenpairs of a stored symmetric matrix, to rounding."""
+    most = min(2 * len(matrix) // 3, 100 + len(matrix) // 6)  # steps that cost about as much as the direct method
+    if 3 * count + 25 > most or (found := _by_lanczos(matrix, count, most)) is None:
+        found = all_eigenpairs(matrix)
+    return found[0][:count], found[1][:, :count]
+
+
+def _by_lanczos(matrix: Array, count: int, most: int) -> tuple[Array, Array] | None:
+    """None if the spectrum is too crowded for `most` steps.
+
+    One vector alone would miss the copies of a repeated eigenvalue. So the part of the matrix outside
+    the basis is replaced by a bound on its eigenvalues, as one more row of the tridiagonal matrix. That
+    can only raise eigenvalues, so leading pairs that do not touch the extra row are the true leading ones.
+    """
+    n, unit = len(matrix), largest(matrix) or 1.0
+    scaled, basis, work = padded(n, n), padded(most + 1, n), padded(4, n)
+    np.divide(matrix, unit, out=scaled[:, :n])
+    trace, squares = scaled.trace(), np.einsum("ij,ij->", scaled, scaled)
+    rng, done, steps = np.random.default_rng(0), -1, 3 * count + 20
+    while done < most:
+        basis[done + 1 : steps + 1, :n] = rng.random((steps - done, n)) - 0.5
+        basis[0] /= np.linalg.norm(basis[0]) if done < 0 else 1.0
+        for start in range(max(done, 0), steps, _STEPS_A_CALL):
+            lanczos.extend(scaled, basis, work, start, min(start + _STEPS_A_CALL, steps))
+        (diagonal, couplings), done, outside = work[:2, :steps], steps, n - steps
+        mean = (trace - diagonal.sum()) / outside
+        spread = squares * (1 + ROUNDING) - diagonal @ diagonal - 2 * couplings @ couplings - outside * mean**2
+        bound = mean + math.sqrt(max(spread, 0.0))
+        values, vectors = all_eigenpairs(np.diag(np.append(diagonal, bound)) + np.diag(couplings, -1))
+        last, extra = np.abs(vectors[-2:, :count])
+        allowed = 1e-12 * np.abs(values[:count]) + 1e-15 * math.sqrt(squares)
+        if (extra < 1e-8).all() and ((last + extra) * couplings[-1] <= allowed).all():
+            return values[:count] * unit, matmul(basis[:steps, :n].T, vectors[:-1, :count])
+        steps = min(most, steps + steps // 2)
+    return None
 
 
 def leading(

@@ -1,7 +1,7 @@
-"""Eigenpairs and Cholesky factors of the small matrices that solvers form between passes.
+"""All eigenpairs of the small matrices that solvers form between passes.
 
 LAPACK takes no longer, but from 26 rows on OpenBLAS's `eigh` wakes threads that then spin for 0.1 s,
-which slows the passes that follow by a half. NumPy also has no triangular inverse.
+which slows the passes that follow by a half.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastkern.engine.buffers import padded
 from fastkern.engine.compiler import array, entry, helper
 from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, store
 from fastkern.memory import Array
@@ -78,6 +79,14 @@ def _chase(values: Any, couplings: Any, first: int, last: int, basis: Any, row: 
 def _diagonalise(matrix: Any, vectors: Any, work: Any, values: Any) -> None:
     (n, row), a, basis, couplings = matrix.shape, address_of(matrix), address_of(vectors), address_of(work)
     v, w, u = advance(couplings, row), advance(couplings, 2 * row), advance(couplings, 3 * row)
+    unit = 1e-300
+    for i in range(n):
+        for j in range(i + 1):
+            unit = max(unit, abs(a[i * row + j]))
+    for i in range(n):
+        basis[i * row + i] = 1.0
+        for j in range(i + 1):
+            a[j * row + i] = a[i * row + j] = a[i * row + j] / unit
     _tridiagonalise(a, basis, n, row, couplings, v, w, u)
     norm = 0.0
     for i in range(n):
@@ -89,50 +98,15 @@ def _diagonalise(matrix: Any, vectors: Any, work: Any, values: Any) -> None:
             while first > 0 and abs(couplings[first - 1]) > _EPSILON * norm:
                 first -= 1
             _chase(address_of(values), couplings, first, last, basis, row)
-
-
-def _padded(rows: int, columns: int) -> Array:
-    """Zeros, in rows of whole vectors that start on cache lines."""
-    width = -(-columns // WIDTH) * WIDTH
-    buffer = np.zeros(rows * width + 8)
-    return buffer[-buffer.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
+    for i in range(n):
+        values[i] *= unit
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
-    """As np.linalg.eigh: ascending eigenvalues and their vectors, from the lower triangle."""
+    """Eigenvalues in descending order, and their vectors, from the lower triangle."""
     n = len(matrix)
-    work, values = _padded(2 * n + 4, n), np.empty(n)
-    symmetric = np.where(np.tri(n, dtype=bool), matrix, matrix.T)
-    unit = float(np.abs(symmetric).max(initial=0.0)) or 1.0
-    work[:n, :n] = symmetric / unit
-    np.fill_diagonal(work[n : 2 * n], 1.0)
+    work, values = padded(2 * n + 4, n), np.empty(n)
+    work[:n, :n] = matrix
     _diagonalise(work[:n], work[n : 2 * n], work[2 * n :], values)
-    order = values.argsort()
-    return values[order] * unit, work[n + order, :n].T
-
-
-@entry(_MATRIX)
-def _eliminate(matrix: Any) -> bool:
-    """Turn the rows of [A, I] into [Lᵀ, L⁻¹], where A = L·Lᵀ. False if A is not positive definite."""
-    (n, row), a = matrix.shape, address_of(matrix)
-    for k in range(n):
-        pivot = advance(a, k * row)
-        if not pivot[k] > 0:
-            return False
-        scale = 1 / math.sqrt(pivot[k])
-        for i in range(0, row, WIDTH):
-            store(pivot, i, load(pivot, i) * scale)
-        for j in range(k + 1, n):
-            _add_multiple(advance(a, j * row), pivot, -pivot[j], j, n + k + 1)
-    return True
-
-
-def cholesky_and_inverse(matrix: Array) -> tuple[Array, Array]:
-    """L and L⁻¹, from the lower triangle. Raises LinAlgError unless the matrix is positive definite."""
-    n = len(matrix)
-    work = _padded(n, 2 * n)
-    work[:, :n] = matrix.T
-    np.fill_diagonal(work[:, n:], 1.0)
-    if not _eliminate(work):
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
-    return np.tril(work[:, :n].T), work[:, n : 2 * n].copy()
+    order = values.argsort()[::-1]
+    return values[order], work[n + order, :n].T
