@@ -72,7 +72,7 @@ def test_prediction_follows_one_column(fit):
 
 
 def test_progress_bars_appear_only_on_request(rng, capsys):
-    X = rng.normal(size=(5500, 2))
+    X = rng.normal(size=(20_000, 2))
 
     def work():
         fk.kernel_pca(X)

@@ -103,9 +103,11 @@ class ClusterTable(Table):
     def cached(self) -> Self:
         return self
 
-    def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0) -> Any:
+    def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0, fixed: int = 0) -> Any:
         opened = self._opener()
-        call = _task(lambda chunk, start, *rows: opened(chunk, start).map(function, width, *rows, extra=extra))
+        call = _task(
+            lambda chunk, start, *rows: opened(chunk, start).map(function, width, *rows, extra=extra, fixed=fixed)
+        )
         return self._stacked([call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], width)
 
     def reduce(

@@ -26,7 +26,8 @@ class Table:
     """Rows that are converted, checked and encoded a block at a time.
 
     Methods that take `aligned` arrays hand each block the matching rows of those arrays.
-    `extra` is how many values a row costs inside the function, and sizes the blocks.
+    `extra` is how many values a row costs inside the function, and `fixed` how many a call
+    holds whatever its rows. Both size the blocks.
     """
 
     source: Any  # anything with a shape whose rows can be sliced
@@ -121,7 +122,7 @@ class Table:
             return self
         return Table(self.dense(), self.name, self.width, checked=True)
 
-    def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0) -> Any:
+    def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0, fixed: int = 0) -> Any:
         """Stack function(block, *aligned rows), which has `width` columns, over all blocks."""
         out = memory.allocate(
             (len(self), width), "A result with {:,} rows and {:,} columns", "Pass the rows in batches"
@@ -130,7 +131,7 @@ class Table:
         def fill(block: Array, target: Array, *others: Any) -> None:
             target[:] = function(block, *others)
 
-        for _ in self._over_blocks(fill, (out, *aligned), width + extra):
+        for _ in self._over_blocks(fill, (out, *aligned), width + extra, fixed):
             pass
         return out
 
@@ -142,15 +143,15 @@ class Table:
         extra: int = 0,
         fixed: int = 0,
     ) -> Result:
-        """Merge function(block, *aligned rows) over all blocks, in order. A call holds `fixed` more values."""
+        """Merge function(block, *aligned rows) over all blocks, in order."""
         return reduce(merge, self._over_blocks(function, aligned, extra, fixed))
 
     def _over_blocks(
-        self, function: Callable[..., Result], aligned: tuple[Any, ...], extra: int, fixed: int = 0
+        self, function: Callable[..., Result], aligned: tuple[Any, ...], extra: int, fixed: int
     ) -> Iterable[Result]:
         # The split ignores the options, so they cannot change the last bits of a sum.
         n, row_values = len(self), self.width + extra
-        if n <= _UNSPLIT_ROWS and n * row_values <= _BLOCK_VALUES:
+        if n <= _UNSPLIT_ROWS and n * row_values <= max(_BLOCK_VALUES, fixed):
             return [function(self.read(block := slice(0, n)), *[values[block] for values in aligned])]
         shared = min(_BLOCKS, 1 << ((n - 1) // _UNSPLIT_ROWS).bit_length())  # a power of two divides among threads
         rows = math.ceil(n / max(shared, math.ceil(n * row_values / max(_BLOCK_VALUES, fixed))))

@@ -141,7 +141,7 @@ def multiply(blocks: Blocks, X: Array, Y: Array | None, V: Array, U: Array | Non
     if (time := _short_time(blocks, X, Y, cost)) and U.size <= _SHORT_VALUES:
         if Y is None or (width := _y_width(len(Y), cost, X.shape[1] + 4 * columns)) >= len(Y):
             return blocks.multiply(_whole(X, Y, time), U, V)
-        if not U.size:
+        if not U.size and len(X) >= 32:  # fewer rows cannot be shared out
             parts = [slice(start, start + width) for start in range(0, len(Y), width)]
             terms = (blocks.multiply(_whole(X, Y[j], time / len(parts)), U, V[j])[0] for j in parts)
             return reduce(operator.iadd, terms), NOTHING

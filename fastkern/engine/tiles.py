@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastkern.engine.compiler import helper
 from fastkern.engine.copies import View, copy, moved, turned
-from fastkern.engine.expansion import to_distances
+from fastkern.engine.expansion import may_expand, to_distances, within_reach
 from fastkern.engine.products import inner_products, narrow_inner_products, squared_distances
 from fastkern.engine.profiles import INNER_PRODUCT, STEP, Profile, apply_profile
 from fastkern.engine.reducers import Tile, add_moments, add_row_products, add_to_histogram, tally_range
@@ -39,7 +39,6 @@ class Task(NamedTuple):
     depth: int
     columns: int
     both_sides: bool
-    expanded: bool  # distances come from inner products and norms
     low: float
     high: float
     shift: int
@@ -77,7 +76,7 @@ def _widest_stripe(depth: int) -> int:
 
 @helper
 def scratch_size(depth: int, columns: int) -> int:
-    return int(9 + _TILE_SIZE + _widest_stripe(depth) * (depth + 2 * round_up(columns, LANES) + 1))
+    return int(8 + LANES + _TILE_SIZE + _widest_stripe(depth) * (depth + 2 * round_up(columns, LANES) + 1))
 
 
 @helper
@@ -107,7 +106,7 @@ def _multiply_back(tile: Tile, width: int, values: View, columns: int, out: View
 @helper
 def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: int) -> None:
     """Visit every pair of a row of X and a row of Y; with `diagonal`, Y is X and each is met once."""
-    operation, profile, depth, columns, both_sides, expanded, low, high, shift = task
+    operation, profile, depth, columns, both_sides, low, high, shift = task
     stripe, wide = min(_widest_stripe(depth), round_up(x.size, TILE_HEIGHT)), round_up(columns, LANES)
     entries = pointer_at(round_up(scratch, 64))
     packed = View(advance(entries, _TILE_SIZE), WIDTH, 1)
@@ -116,13 +115,14 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
     x_norms = advance(sums.at, stripe * wide)
     origin = View(advance(x_norms, stripe), 0, 0)
     x_values = View(packed_values, 1, stripe) if columns <= _FEW_COLUMNS else View(packed_values, wide, 1)
+    expandable = may_expand(profile, depth)
     _clear(entries, stripe * TILE_HEIGHT + STEP)
 
     for i0 in range(0, x.size, stripe):
         whole = min(stripe, x.size - i0)
         _pack(moved(x.rows, i0, 0), whole, depth, packed.at)
-        _clear(packed_values, stripe * (2 * wide + 1) + 1)
-        if expanded:
+        _clear(packed_values, stripe * (2 * wide + 1) + LANES)
+        if expandable:
             panels = round_up(whole, WIDTH) // WIDTH
             squared_distances(View(x_norms, 0, 1), origin, 1, packed, WIDTH * depth, panels, depth, False)
         if both_sides and columns:
@@ -135,6 +135,7 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             stride, mirrored = round_up(width, WIDTH), min(width, lead)
             tile, matrix, panels = Tile(entries, stride, height, width, lead), View(entries, stride, 1), stride // WIDTH
             rows, values = moved(y.rows, j0, 0), moved(y.values, j0, 0)
+            expanded = expandable and within_reach(profile, rows, height, depth, advance(y_norms, j0), origin, entries)
             if profile.shape < INNER_PRODUCT and not expanded:
                 squared_distances(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
             else:

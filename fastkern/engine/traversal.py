@@ -8,7 +8,6 @@ from numba import types
 from fastkern.engine import team
 from fastkern.engine.compiler import array, entry, helper
 from fastkern.engine.copies import moved, view_of
-from fastkern.engine.expansion import norms_if_safe
 from fastkern.engine.profiles import PROFILE, Profile
 from fastkern.engine.simd import address_of, advance
 from fastkern.engine.tiles import MULTIPLY, TILE_HEIGHT, Side, Task, round_up, scratch_size, sweep
@@ -86,9 +85,10 @@ def traverse(
     norms = spare[size:] if size + m <= len(spare) else np.empty(m)
     x = Side(n, view_of(X), view_of(x_values), view_of(x_out))
     y = Side(m, view_of(Y), view_of(y_values), view_of(y_out))
-    expanded = norms_if_safe(profile, y.rows, m, depth, address_of(norms), address_of(scratch))
+    for j in range(m):
+        norms[j] = -1.0
     both_sides = (x_out if operation < MULTIPLY else x_values).size > 0
-    task = Task(operation, profile, depth, columns, both_sides, expanded, low, high, shift)
+    task = Task(operation, profile, depth, columns, both_sides, low, high, shift)
     job = _Job(task, x, y, diagonal, address_of(norms), x_parts, y_parts)
 
     place, helping, number = np.int64(board.ctypes.data), operation == HELP, x_parts * y_parts

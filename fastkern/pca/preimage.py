@@ -15,6 +15,7 @@ from fastkern.pca.axes import Axes
 _STEPS = 200
 _STARTS = 256
 _TOLERANCE = 1e-16  # on a step's squared length over the bandwidth
+_NEAR, _LONGEST_STRIDE = 1e-3, 8.0  # from a squared length of _NEAR, a step may be stretched
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,39 +41,64 @@ class PreImages:
 
     def __init__(self, axes: Axes, kernel: Radial, slope: Profile) -> None:
         self.kernel, self.slope, self.middle = kernel, slope, axes.anchors.mean(axis=0)
-        self.anchors = axes.anchors - self.middle
-        self.to_target = np.vstack([axes.weights.T, axes.mean_weights])
+        self.extended = np.ones((len(axes.anchors), len(self.middle) + 1))
+        self.anchors = np.subtract(axes.anchors, self.middle, out=self.extended[:, :-1])
+        self.to_target = np.column_stack([axes.weights, axes.mean_weights])
         self.starts = self.anchors[:: -(-len(self.anchors) // _STARTS)]
-        self.start_overlaps = evaluation.product(kernel, self.starts, self.anchors, self.to_target.T).T
+        self.start_overlaps = evaluation.product(kernel, self.starts, self.anchors, self.to_target)
 
-    def _overlap(self, points: Array, targets: Array) -> tuple[Array, Array]:
-        """⟨φ(point), target⟩, and the fixed-point step, turned uphill."""
-        terms = evaluation.block(self.kernel, points, self.anchors)
+    def _terms(self, kernel: Radial | Profile, points: Array, targets: Array) -> Array:
+        terms = evaluation.block(kernel, self.anchors, points)
         terms *= targets
-        overlaps = terms.sum(axis=1)
-        if self.slope != self.kernel.profile():
-            terms = evaluation.block(self.slope, points, self.anchors) * targets
-        totals = terms.sum(axis=1, keepdims=True)
-        pulls = matmul(terms, self.anchors) - totals * points
-        return overlaps, np.divide(pulls, np.abs(totals), out=np.zeros_like(pulls), where=np.abs(totals) > 1e-100)
+        return terms
+
+    def _climb(self, points: Array, targets: Array) -> tuple[Array, Array]:
+        """⟨φ(point), target⟩, and the fixed-point step, turned uphill. Targets are columns."""
+        sums = matmul(self._terms(self.slope, points, targets).T, self.extended)
+        totals = sums[:, -1:]
+        steps = sums[:, :-1] - totals * points
+        steps *= (sizes := np.abs(totals)) / (sizes * sizes + 1e-200)
+        if self.slope == self.kernel.profile():
+            return totals[:, 0], steps
+        return np.einsum("ij->j", self._terms(self.kernel, points, targets)), steps
+
+    def _best_starts(self, coordinates: Array, guesses: Array, targets: Array) -> Array:
+        """A linear guess can fall in a gap between the data, where nothing pulls it anywhere."""
+        points, at_starts = guesses - self.middle, matmul(self.start_overlaps, coordinates)
+        better = at_starts.max(axis=0) > np.einsum("ij->j", self._terms(self.kernel, points, targets))
+        points[better] = self.starts[at_starts.argmax(axis=0)[better]]
+        return np.asarray(points)
 
     def __call__(self, scores: Array, guesses: Array) -> Array:
-        coordinates = np.column_stack([scores, np.ones(len(scores))])
-        targets, points = matmul(coordinates, self.to_target), guesses - self.middle
-        # A linear guess can fall in a gap between the data, where nothing pulls it anywhere.
-        at_starts = matmul(coordinates, self.start_overlaps)
-        overlaps, steps = self._overlap(points, targets)
-        if (better := at_starts.max(axis=1) > overlaps).any():
-            points[better] = self.starts[at_starts.argmax(axis=1)[better]]
-            overlaps[better], steps[better] = self._overlap(points[better], targets[better])
-        slack = 1e-14 * np.abs(targets).sum(axis=1)
+        coordinates = np.vstack([scores.T, np.ones(len(scores))])
+        targets, unit = matmul(self.to_target, coordinates), float(self.kernel.bandwidth)
+        points, slack = self._best_starts(coordinates, guesses, targets), 1e-14 * np.abs(targets).sum(axis=0)
+        (overlaps, steps), rows, out = self._climb(points, targets), np.arange(len(points)), np.empty(points.shape)
+        squares, strides, done = _row_products(steps, steps), np.ones(len(rows)), np.zeros(len(rows), dtype=bool)
         for _ in range(_STEPS):
-            moving = np.flatnonzero(np.einsum("ij,ij->i", steps, steps) > _TOLERANCE * float(self.kernel.bandwidth))
-            if not len(moving):
+            done |= squares * strides**2 <= _TOLERANCE * unit
+            if done.all():
                 break
-            trial = points[moving] + steps[moving]
-            trial_overlaps, trial_steps = self._overlap(trial, targets[moving])
-            rose = trial_overlaps >= overlaps[moving] - slack[moving]
-            steps[moving] = np.where(rose[:, None], trial_steps, steps[moving] / 2)
-            points[moving[rose]], overlaps[moving[rose]] = trial[rose], trial_overlaps[rose]
-        return np.asarray(points + self.middle)
+            if done.any():
+                out[rows[done]], going = points[done] + strides[done, None] * steps[done], ~done
+                rows, points, steps, targets = rows[going], points[going], steps[going], targets[:, going]
+                overlaps, slack, squares, strides = overlaps[going], slack[going], squares[going], strides[going]
+            trial = points + strides[:, None] * steps
+            new_overlaps, new_steps = self._climb(trial, targets)
+            new_squares, fell = _row_products(new_steps, new_steps), new_overlaps < overlaps - slack
+            # Near the top, the stride that would have ended the last step is a good one for the next.
+            shrink = 1 - _row_products(new_steps, steps) / squares
+            new_strides = np.where(squares < _NEAR * unit, strides / np.maximum(shrink, strides / _LONGEST_STRIDE), 1.0)
+            done = ~fell & (
+                new_squares / squares * new_squares * new_strides**2 <= _TOLERANCE * unit
+            )  # the next would be done
+            if fell.any():
+                trial[fell], new_steps[fell], new_overlaps[fell] = points[fell], steps[fell], overlaps[fell]
+                new_squares[fell], new_strides[fell] = squares[fell], strides[fell] / 2
+            points, steps, overlaps, squares, strides = trial, new_steps, new_overlaps, new_squares, new_strides
+        out[rows] = points + (strides * done)[:, None] * steps
+        return np.asarray(out + self.middle)
+
+
+def _row_products(A: Array, B: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", A, B))

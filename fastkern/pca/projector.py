@@ -110,7 +110,10 @@ class BiProjector(Frozen):
         kernel, linear, sdev, width = self.kernel, self._inverse, self.sdev, self.preprocessor.width
         if isinstance(kernel, Radial) and (slope := kernel.slope()) is not None:
             refine = PreImages(self._axes, kernel, slope[1])
-            found = scores.map(lambda block: refine(block, linear(block / sdev)), width, extra=len(self._axes.anchors))
+            anchors = self._axes.anchors
+            found = scores.map(
+                lambda block: refine(block, linear(block / sdev)), width, extra=len(anchors), fixed=anchors.size // 2
+            )
         else:
             found = scores.map(lambda block: linear(block / sdev), width)
         return self.preprocessor.decode(found)
