@@ -26,6 +26,20 @@ def largest(values: Array) -> float:
     return float(_largest(values.ravel("K")))
 
 
+@entry(array(2), array(2), array(2, writable=True))
+def _count(block: Any, values: Any, out: Any) -> None:
+    for i in range(len(block)):
+        for k in range(len(values)):
+            for j in range(block.shape[1]):
+                out[k, j] += block[i, j] == values[k, j]
+
+
+def count_equal(block: Array, values: Array) -> Array:
+    """For each row of `values`, how many entries of each column equal it."""
+    _count(np.ascontiguousarray(block), values, out := np.zeros(values.shape))
+    return out
+
+
 @entry(array(2), array(2, writable=True))
 def summarise(block: Any, out: Any) -> None:
     """Fill the rows of `out` with each column's mean, √Σ(x − mean)², least and greatest."""

@@ -33,8 +33,8 @@ def _value(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
 
 
-def squared_distances(X: Array, Y: Array) -> Array:
-    return passes.store(_DISTANCES, X, Y, np.empty((len(X), len(Y))))
+def squared_distances(X: Array, Y: Array | None) -> Array:
+    return passes.store(_DISTANCES, X, Y, np.empty((len(X), len(X if Y is None else Y))))
 
 
 @entry(PROFILE, array(1), array(1), array(1), array(1), array(1, writable=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import arguments
+from fastkern import arguments, memory
 from fastkern.data.inputs import numeric_table
 from fastkern.data.table import Table
 from fastkern.engine import distances
@@ -22,6 +22,7 @@ from fastkern.solvers.peaks import find_peaks
 
 _GRID_STEP = math.log(2) / 5
 _SMALLEST, _LARGEST = 1e-307, 1e308
+_FEW_ROWS, _WIDE_ROWS = 350, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +86,17 @@ class Pairs:
             subject = "All rows of X are identical"
         return f"{subject}, so there is no distance to choose a bandwidth from."
 
+    def _stored_middle(self) -> list[float] | None:
+        """The two middle distances from one pass, if selecting among them all costs less than another would."""
+        n, plain = len(self.rows), self.points is None and self.repeats is None and not self.rows.on_cluster
+        if not plain or n * n > memory.budget() // 2 or (n > _FEW_ROWS and self.rows.width < _WIDE_ROWS):
+            return None
+        twice = distances.squared_distances(self.rows.dense(), None).ravel()
+        if not (pairs := np.count_nonzero(twice.view(np.int64)) // 2):
+            return None
+        twice.partition(n * n - pairs)
+        return [float(twice[: n * n - pairs].max()), float(twice[n * n - pairs])]
+
     def median(self) -> float:
         rows, points, repeats = self.rows, self.points, self.repeats
 
@@ -93,7 +105,7 @@ class Pairs:
                 points, lambda X, Y: distances.tally(X, Y, repeats, low, high, shift), distances.merge_tallies
             )
 
-        middle = distances.middle_distances(self.histogram(), zoom)
+        middle = self._stored_middle() or distances.middle_distances(self.histogram(), zoom)
         return middle[0] if middle[0] == middle[-1] else ((math.sqrt(middle[0]) + math.sqrt(middle[1])) / 2) ** 2
 
 

@@ -39,13 +39,16 @@ class Neighbours:
         self.table, self.points, self.repeats = table, table.take(rows), repeats
         self.counts = np.ones(len(rows)) if repeats is None else repeats[rows]
 
+    def _average(self, values: np.ndarray) -> float:
+        return float(values @ self.counts / self.counts.sum())
+
     def _within_sample(self, kernel: Radial) -> Array:
         return evaluation.product(kernel, self.points, None, self.counts[:, None])[:, 0] - 1
 
     def share_below(self, kernel: Radial, level: float, matters_from: float) -> float:
         """The share of rows whose sum is under `level`; just an upper bound if under `matters_from`."""
         lonely = self._within_sample(kernel) < level
-        if len(self.points) < len(self.table) and np.average(lonely, weights=self.counts) > matters_from:
+        if len(self.points) < len(self.table) and self._average(lonely) > matters_from:
             points = self.points[lonely]
 
             def sums(block: Array, *repeats: Array) -> Array:
@@ -56,13 +59,13 @@ class Neighbours:
             lonely[lonely] = (
                 self.table.reduce(sums, np.add, *([] if self.repeats is None else [self.repeats])) - 1 < level
             )
-        return float(np.average(lonely, weights=self.counts))
+        return self._average(lonely)
 
     def isolated(self, kernel: Radial) -> float:
         return self.share_below(kernel, 1.0, MOST_ISOLATED)
 
     def mean(self, kernel: Radial) -> float:
-        return float(np.average(self._within_sample(kernel), weights=self.counts) / (self.counts.sum() - 1))
+        return self._average(self._within_sample(kernel)) / float(self.counts.sum() - 1)
 
 
 def has_rule(kernel: KernelLike) -> bool:

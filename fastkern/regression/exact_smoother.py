@@ -26,6 +26,7 @@ _FIRST_RANK = 400
 # What a factor misses of the average point, as a share of the penalty. Past the last two, the solves for
 # sampled leverages cost more than a larger factor does.
 _NO_TAIL, _ENLARGED_TAIL, _REPORT_TAIL, _SEARCH_TAIL = 2e-4, 0.02, 0.08, 1.0
+_WALK_TAIL = 0.8  # below this, the guess is a few inverses from the best penalty: quicker than all eigenpairs
 _VECTORS = 64  # of the points' length, held at once by a fit
 
 
@@ -106,7 +107,10 @@ class ExactSmoother(Smoother):
         source = self._factor_on(self._pivots(min(_FIRST_RANK, self._usual_rank), 0.0))
         guess, trusted = source.guess(criterion)
         if not trusted and self._full_fits:
+            near, grid = source.mean_tail < _WALK_TAIL * guess.penalty, source.factor.penalties
             del source
+            if near and self._direct:
+                return search_by_inverses(self.sample, self.kernel, criterion, guess.penalty, grid)
             return FullSpectrum(self.sample, self.kernel).search(criterion)
         if not trusted and len(source.factor.anchors) == _FIRST_RANK:
             del source

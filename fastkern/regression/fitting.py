@@ -11,6 +11,7 @@ from fastkern.data.inputs import as_table
 from fastkern.data.preprocessing import METHODS, Preprocessor, learn
 from fastkern.data.statistics import ColumnSummary, summarise
 from fastkern.data.table import Table
+from fastkern.engine.columns import count_equal
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
 from fastkern.memory import Array
@@ -141,7 +142,7 @@ def krls(
 def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSummary) -> Terms:
     """Find the two-valued columns, and warn of one whose scale is set by a single extreme value."""
     numeric, ends, n = list(preprocessor.numeric), np.array([summary.least, summary.greatest]), len(raw)
-    counts = raw.reduce(lambda block: np.array([np.count_nonzero(block == end, axis=0) for end in ends]), np.add)
+    counts = raw.reduce(lambda block: count_equal(block, ends), np.add)
     two_valued = counts.sum(axis=0) == n
     if preprocessor.method == "standardize" and n > 10:
         rare = summary.varies & ~two_valued & (counts < n / 4)

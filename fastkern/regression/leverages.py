@@ -13,6 +13,7 @@ from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
 from fastkern.regression.system import DirectSystem, weighted_matrix
+from fastkern.solvers.conjugate_gradients import column_norms
 from fastkern.solvers.descent import descend
 from fastkern.solvers.eigenpairs import all_eigenpairs
 
@@ -32,10 +33,15 @@ def diagnose(sample: Collapsed, residuals: Array, found: Leverages) -> Diagnosti
     return Diagnostics(loo, rss, np.sum(1 - found.slack), sample.size - np.sum(1 - found.noise_share))
 
 
-def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
-    found, roots = Leverages(*system.cholesky.inverse_diagonals(system.penalty)), system.roots
+def _diagnose_directly(system: DirectSystem, found: Leverages) -> Diagnostics:
+    roots = system.roots
     residuals = system.penalty * system.solve(roots * system.sample.target) / np.where(roots > 0, roots, 1.0)
-    return found, diagnose(system.sample, residuals, found)
+    return diagnose(system.sample, residuals, found)
+
+
+def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
+    found = Leverages(*system.cholesky.inverse_diagonals(system.penalty))
+    return found, _diagnose_directly(system, found)
 
 
 def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, guess: float, grid: Array) -> Choice:
@@ -47,7 +53,9 @@ def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, gu
     def log_loss(step: float) -> tuple[float, Array]:
         if not 0 <= start + step <= span:
             return math.inf, np.zeros(0)
-        found = from_inverse(DirectSystem(sample, kernel, float(grid[0]) * _STEP ** (start + step)))[1]
+        system = DirectSystem(sample, kernel, float(grid[0]) * _STEP ** (start + step))
+        slack = system.penalty * column_norms(system.cholesky.inverse())[:, None] ** 2
+        found = _diagnose_directly(system, Leverages(slack, slack))  # no loss depends on the second
         return math.log(found.loss(criterion, sample.size)), np.zeros(0)
 
     step, limit = descend(log_loss, lambda steps: False, span - start)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any
 
@@ -127,12 +127,17 @@ class Collapsed(Sample):
         return total
 
 
+@lru_cache(16)
+def _odd_multipliers(salt: int, width: int) -> np.ndarray:
+    return stream(salt, "hash").integers(2**64, size=(2, width), dtype=np.uint64) | np.uint64(1)
+
+
 def row_hashes(rows: Array, salt: int = 0) -> Array:
     """52 bits for each row, as an n × 1 array of floats. Equal rows get equal hashes."""
     bits = (rows + 0.0).view(np.uint64)  # adding zero turns −0 into 0
-    for multipliers in stream(salt, "hash").integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64):
+    for multipliers in _odd_multipliers(salt, rows.shape[1]):
         bits ^= bits >> np.uint64(32)
-        bits *= multipliers | np.uint64(1)
+        bits *= multipliers
     return np.asarray(np.einsum("ij->i", bits) >> np.uint64(12), dtype=np.float64)[:, None]
 
 
@@ -150,6 +155,8 @@ def collapse(sample: Sample, most: float = np.inf) -> Collapsed | None:
             'Use method="nystrom", which reads block by block',
         )
         points = table.take(first)
+        if len(first) == len(table):
+            break
         if table.reduce(lambda block, rows: np.array_equal(block, points[rows]), min, owners):  # noqa: B023
             break
     return Collapsed(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastkern.engine.dense import matmul, subtract_product
+from fastkern.engine.small_cholesky import thinned_inverse
 from fastkern.memory import Array, Indices
 
 _PROPOSALS = 96
@@ -38,24 +39,12 @@ def random_pivots(
         core = entries(proposed, proposed) - matmul(known, known.T)
         bars = np.maximum(rng.random(count) * residual[proposed], _ROUNDING * diagonal[proposed])
         residual[proposed] = np.minimum(residual[proposed], core.diagonal())
-        accepted, lower = _thin(core, bars, rank - done)
-        if accepted:
+        accepted, inverse = thinned_inverse(core, bars, rank - done)
+        if len(accepted):
             rows = entries(proposed[accepted], slice(None))
             subtract_product(rows, known[accepted], factor[:done])
-            factor[done : done + len(accepted)] = rows = matmul(np.linalg.inv(lower).astype(float), rows)
+            factor[done : done + len(accepted)] = rows = matmul(inverse, rows)
             residual -= np.einsum("ij,ij->j", rows, rows)
             pivots = np.append(pivots, proposed[accepted])
             residual[pivots] = 0.0
     return pivots
-
-
-def _thin(core: Array, bars: Array, most: int) -> tuple[list[int], Array]:
-    """Accept, in order, each proposal whose residual still clears its bar; give their Cholesky factor."""
-    accepted: list[int] = []
-    rows, residual = np.zeros_like(core), core.diagonal().copy()
-    for j, bar in enumerate(bars.tolist()):
-        if residual[j] > bar and (k := len(accepted)) < most:
-            rows[k] = row = (core[j] - rows[:k, j] @ rows[:k]) / residual[j] ** 0.5
-            residual -= row * row
-            accepted.append(j)
-    return accepted, np.tril(rows[: len(accepted), accepted].T)

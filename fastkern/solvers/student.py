@@ -1,6 +1,7 @@
 """Student's t distribution, which NumPy lacks."""
 
 import math
+from statistics import NormalDist
 
 
 def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
@@ -28,8 +29,9 @@ def two_sided_tail(t: float, df: float) -> float:
 
 
 def critical_value(level: float, df: float) -> float:
-    """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it."""
-    t, constant = 0.0, math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
+    """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it from below."""
+    t = -NormalDist().inv_cdf((1 - level) / 2)
+    constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
     for _ in range(100):
         density = math.exp(constant - (df + 1) / 2 * math.log1p(t * t / df))
         t += (step := (two_sided_tail(t, df) - (1 - level)) / (2 * density))
