@@ -16,7 +16,7 @@ from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.kernels import Kernel, KernelLike, Linear, Radial
 from fastkern.memory import Array
 
-__all__ = ["block", "both_products", "diagonal", "matmul", "moments", "operator", "product"]
+__all__ = ["block", "both_products", "diagonal", "matmul", "moments", "operator", "product", "worth_storing"]
 
 
 def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:
@@ -102,9 +102,13 @@ def diagonal(kernel: KernelLike, X: Array) -> Array:
     return np.concatenate([block(kernel, X[start : start + 32]).diagonal() for start in range(0, len(X), 32)])
 
 
+def worth_storing(kernel: KernelLike, X: Array) -> bool:
+    """Whether K is small, and dearer to compute than to read."""
+    return (
+        len(X) ** 2 <= memory.budget() // 4 and _blocks(kernel).cost(X.shape[1]) > 1 and not isinstance(kernel, Linear)
+    )
+
+
 def operator(kernel: KernelLike, X: Array) -> Callable[[Array], Array]:
-    """V ↦ K @ V, for a solver. K is stored if it is small, and dearer to compute than to read."""
-    n = len(X)
-    if n * n <= memory.budget() // 4 and _blocks(kernel).cost(X.shape[1]) > 1 and not isinstance(kernel, Linear):
-        return partial(matmul, block(kernel, X))
-    return partial(product, kernel, X, None)
+    """V ↦ K @ V, for a solver."""
+    return partial(matmul, block(kernel, X)) if worth_storing(kernel, X) else partial(product, kernel, X, None)

@@ -263,6 +263,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _KernelEstimat
             return table.map(
                 partial(expand, self.kernel_, landmarks=self.components_, coefficients=self.normalization_),
                 self._n_features_out,
+                fixed=2 * self.normalization_.size,
             )
 
 

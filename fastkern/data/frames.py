@@ -40,9 +40,8 @@ def library_of(data: Any) -> Any:
     return None
 
 
-def read_column(column: Any, where: str) -> tuple[Any, Labels | None]:
+def read_column(library: Any, column: Any, where: str) -> tuple[Any, Labels | None]:
     """A numeric vector with NaN for missing values, and its labels if it holds codes."""
-    library = library_of(column)
     if library is None:
         return _read_objects(column.tolist(), where)
     return (_read_pandas if library.__name__ == "pandas" else _read_polars)(library, column, where)
@@ -56,18 +55,17 @@ def unsupported(where: str, kind: Any) -> TypeError:
 
 
 def _read_pandas(pandas: Any, column: Any, where: str) -> tuple[Any, Labels | None]:
-    kind = column.dtype.kind
+    kind = (dtype := column.dtype).kind
     if kind in "cmM":
-        raise unsupported(where, "complex" if kind == "c" else f"date or time ({column.dtype})")
+        raise unsupported(where, "complex" if kind == "c" else f"date or time ({dtype})")
     if kind in "iufb":
-        plain = isinstance(column.dtype, np.dtype)
-        values = column.to_numpy() if plain else column.to_numpy(np.float64, na_value=np.nan)
+        values = column.values if isinstance(dtype, np.dtype) else column.to_numpy(np.float64, na_value=np.nan)
         return values, Labels((False, True), True) if kind == "b" else None
-    if isinstance(column.dtype, pandas.CategoricalDtype):
-        codes = column.cat.codes.to_numpy()
-        return np.where(codes < 0, np.nan, codes), _declared(column.cat.categories.tolist())
+    if isinstance(dtype, pandas.CategoricalDtype):
+        codes = column.array.codes
+        return np.where(codes < 0, np.nan, codes), _declared(dtype.categories.tolist())
     try:
-        codes, distinct = pandas.factorize(column)
+        codes, distinct = column.array.factorize()
     except TypeError:
         raise unsupported(where, "nested") from None
     recoded, labels = _read_objects(distinct.tolist(), where)

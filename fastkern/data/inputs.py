@@ -74,7 +74,7 @@ def _from_array(data: Any, name: str, width: int | None) -> Table:
         data = np.asanyarray(data[:]).reshape(1, -1)
     if kind in "OUT":
         data = np.ma.asarray(data, dtype=object)
-        return _from_columns(list((data[:, None] if data.ndim == 1 else data).T), name, None)
+        return _from_columns(None, list((data[:, None] if data.ndim == 1 else data).T), name, None)
     count = data.shape[1] if len(data.shape) == 2 else 1
     if hasattr(data, "__dask_graph__"):
         from fastkern.data.cluster import ClusterTable
@@ -101,8 +101,8 @@ def _from_frame(library: Any, frame: Any, name: str, columns: Sequence[str] | No
                 return _from_array(frame.to_numpy(), name, width)
             frame = frame.to_frame().T  # one row, as from frame.iloc[i]
         else:
-            return _from_columns([frame], name, None if frame.name in (None, "") else (str(frame.name),))
-    found = [str(column) for column in frame.columns]
+            return _from_columns(library, [frame], name, None if frame.name in (None, "") else (str(frame.name),))
+    found = [str(column) for column in (frame.columns.tolist() if pandas else frame.columns)]
     wanted = found if columns is None else list(columns)
     positions: dict[str, list[int]] = {}
     for position, column in enumerate(found):
@@ -114,16 +114,16 @@ def _from_frame(library: Any, frame: Any, name: str, columns: Sequence[str] | No
     if (
         pandas
         and wanted == found
-        and all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in set(frame.dtypes))
+        and all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in set(frame.dtypes.tolist()))
     ):
         return Table(frame.to_numpy(), name, len(found), tuple(found))  # wide frames are slow by the column
     series = [column for _, column in frame.items()] if pandas else frame.get_columns()
-    return _from_columns([series[positions[column][0]] for column in wanted], name, tuple(wanted))
+    return _from_columns(library, [series[positions[column][0]] for column in wanted], name, tuple(wanted))
 
 
-def _from_columns(series: list[Any], name: str, names: tuple[str, ...] | None) -> Table:
+def _from_columns(library: Any, series: list[Any], name: str, names: tuple[str, ...] | None) -> Table:
     read = [
-        frames.read_column(column, f"{name}, column {(j if names is None else names[j])!r},")
+        frames.read_column(library, column, f"{name}, column {(j if names is None else names[j])!r},")
         for j, column in enumerate(series)
     ]
     labels = {j: found for j, (_, found) in enumerate(read) if found is not None}

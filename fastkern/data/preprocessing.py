@@ -1,7 +1,7 @@
 """Centring, scaling and indicator coding, learnt once and applied to any later rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -160,16 +160,24 @@ class _Coder:
     def __init__(self, levels: tuple[Level, ...], labels: Labels | None, where: str) -> None:
         self.levels, self.labels, self.where = levels, labels, where
         self.positions = {level: position for position, level in enumerate(levels)}
+        self.of_labels = None if labels is None else self._positions_of(labels.values)
+
+    def _positions_of(self, found: Sequence[Level]) -> np.ndarray:
+        return np.array([self.positions.get(level, -1) for level in found], dtype=np.intp)
 
     def codes(self, values: Array) -> np.ndarray:
-        distinct, inverse = np.unique(values, return_inverse=True)
-        found = _levels_of(distinct, self.labels)
-        if unseen := [level for level in found if level not in self.positions]:
+        if self.of_labels is None:
+            distinct, inverse = np.unique(values, return_inverse=True)
+            codes: np.ndarray = self._positions_of(_levels_of(distinct, None))[inverse]
+        else:
+            codes = self.of_labels[values.astype(np.intp)]
+        if codes.min() < 0:
+            unseen = _levels_of(values[codes < 0].min(keepdims=True), self.labels)[0]
             raise ValueError(
-                f"{self.where} has the level {unseen[0]!r}, which was not seen in fitting. "
+                f"{self.where} has the level {unseen!r}, which was not seen in fitting. "
                 f"The fitted levels begin {list(self.levels[:10])}."
             )
-        return np.array([self.positions[level] for level in found])[inverse]
+        return codes
 
 
 def _levels_of(values: Array, labels: Labels | None) -> list[Level]:

@@ -161,15 +161,15 @@ def _worst_covered(table: Table, features: FeatureMap, count: int, seed: int) ->
     """A priority sample that favours badly covered rows, and how many rows each one stands for."""
 
     def best(candidates: Array) -> Array:
-        return candidates[np.argsort(-candidates[:, 0], kind="stable")[: count + 1]]
+        return candidates.take(np.argpartition(-candidates[:, 0], min(count, len(candidates) - 1))[: count + 1], axis=0)
 
     def draw(block: Array, rows: range) -> Array:
         sizes = (features.uncovered(block) / (features.values[0] if features.rank else 1.0)) ** 2 + 1e-100
         priorities = sizes / (1 - stream(seed, "coverage", rows.start).random(len(block)))
-        kept = np.argpartition(-priorities, min(count, len(block) - 1))[: count + 1]
-        return np.column_stack([priorities[kept], sizes[kept], kept + rows.start])
+        return best(np.column_stack([priorities, sizes, np.arange(rows.start, rows.start + len(block))]))
 
-    drawn = best(table.reduce(draw, lambda a, b: best(np.vstack([a, b])), range(len(table)), extra=_SCOUTS // 2))
+    drawn = table.reduce(draw, lambda a, b: best(np.vstack([a, b])), range(len(table)), extra=_SCOUTS // 2)
+    drawn = drawn[np.argsort(-drawn[:, 0])]
     return drawn[:-1, 2].astype(np.intp), np.maximum(1.0, drawn[-1, 0] / drawn[:-1, 1])
 
 
@@ -195,7 +195,7 @@ def _kmeans(points: Array, count: int, rng: np.random.Generator) -> Array:
         centres, gaps = np.vstack([centres, fresh]), np.minimum(gaps, _nearest(points, fresh)[1])
     for _ in range(_LLOYD_STEPS):
         owners = _nearest(points, centres)[0]
-        moves = np.zeros_like(centres)
-        np.add.at(moves, owners, points - centres[owners])
+        cells = owners[:, None] * points.shape[1] + np.arange(points.shape[1])
+        moves = np.bincount(cells.ravel(), (points - centres[owners]).ravel(), centres.size).reshape(centres.shape)
         centres += moves / np.maximum(1, np.bincount(owners, minlength=len(centres)))[:, None]
     return centres

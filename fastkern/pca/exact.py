@@ -10,16 +10,15 @@ from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
-from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import choose, is_definite, most_landmarks
+from fastkern.models.landmarks import is_definite
 from fastkern.models.sampling import stream
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
-from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, all_eigenpairs, block_size, dense_leading, leading
+from fastkern.pca.sketch import Sketch
+from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, block_size, dense_leading, leading
 
 _TOLERANCE = 1e-8
-_CORRECTED = 300  # eigenpairs in the preconditioner
 _SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
 
 
@@ -100,10 +99,10 @@ def _by_iteration(
 ) -> tuple[Array, Array, Array, Array]:
     """The same without storing K."""
     n, rows, block = len(table), table.dense(), block_size(count)
-    sketch, operator = (
-        _sketch(table, kernel, block, center, seed) if definite else None,
-        _Operator(kernel, rows, center),
-    )
+    # If K is stored, passes cost less than a sketch that saves some of them.
+    wanted = definite and not evaluation.worth_storing(kernel, rows)
+    sketch = Sketch.of(table, kernel, block, center, seed) if wanted else None
+    operator = _Operator(kernel, rows, center)
     noise = stream(seed, "start").standard_normal((n, block))
     found = leading(
         operator,
@@ -146,37 +145,3 @@ def _spectrum(
 
 def _centred(V: Array, center: bool) -> Array:
     return np.asarray(V - np.einsum("ij->j", V) / len(V)) if center else V
-
-
-def _sketch(table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> "_Sketch | None":
-    """About 5√n landmarks cost as much as one pass."""
-    n = len(table)
-    count = min(n // 16, int(5 * n**0.5) + 2 * block, most_landmarks(table.width))
-    if count < 2 * block:
-        return None
-    return _Sketch(table, kernel, choose(table, kernel, count, "pivoted", seed), block, center)
-
-
-class _Sketch:
-    """The leading Nyström eigenpairs. The first start the iteration, and the rest precondition it."""
-
-    def __init__(self, table: Table, kernel: KernelLike, landmarks: Array, block: int, center: bool) -> None:
-        self.rows, self.kernel, self.landmarks, self.block = table.dense(), kernel, landmarks, block
-        features = FeatureMap.build(kernel, landmarks, rows=len(table), components=block)
-        values, vectors = all_eigenpairs(features.scatter(table, center)[0])
-        self.values = values[: min(block + _CORRECTED, int(np.sum(values > 1e-12 * values.max(initial=0.0))))]
-        self.weights = evaluation.matmul(features.basis, vectors[:, : len(self.values)] / np.sqrt(self.values))
-
-    def start(self, noise: Array) -> Array:
-        """A trace of the noise stays, so that no true direction is missing."""
-        known = min(self.block, len(self.values))
-        noise[:, :known] *= 1e-6 / np.sqrt(len(noise))
-        noise[:, :known] += expand(self.kernel, self.rows, self.landmarks, self.weights[:, :known])
-        return noise
-
-    def precondition(self, residuals: Array, eigenvalues: Array) -> Array:
-        """θ·(θ − K)⁻¹ r, with the sketch's later eigenpairs in place of K."""
-        later, weights = self.values[self.block :, None], self.weights[:, self.block :]
-        gains = later / np.maximum(eigenvalues - later, 0.1 * later)
-        overlaps = evaluation.matmul(weights.T, evaluation.product(self.kernel, self.landmarks, self.rows, residuals))
-        return residuals + expand(self.kernel, self.rows, self.landmarks, evaluation.matmul(weights, gains * overlaps))

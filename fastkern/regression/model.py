@@ -137,8 +137,12 @@ class KernelRegression(Frozen):
             return ExactSmoother(self._sample, self.kernel, self._plan)
         return LandmarkSmoother(self._sample, self.kernel, self._anchors)
 
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self.kernel, self._anchors, self._terms)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_smoother"}
+        return {name: value for name, value in vars(self).items() if name not in ("_smoother", "_effects")}
 
     def typical_row(self) -> Any:
         """In original units: each numeric column's mean over the fitted rows, or its commonest value or level."""
@@ -195,7 +199,7 @@ class KernelRegression(Frozen):
         A numeric column gives a derivative, or if it had two values the higher's f minus the
         lower's. A level gives its f minus that of the column's first level.
         """
-        effects, weights = Effects(self.kernel, self._anchors, self._terms), self._coefficients * self._response.unit
+        effects, weights = self._effects, self._coefficients * self._response.unit
         table: Table = self._sample.table if X is None else self.preprocessor.read(X)
         if X is None:
             self._check_rows()
@@ -207,10 +211,8 @@ class KernelRegression(Frozen):
         )
         if X is None and isinstance(self._sample, Collapsed):
             values = values[self._sample.owners]
-        return {
-            term.name: self._response.shaped(values[:, index * targets : (index + 1) * targets])
-            for index, term in enumerate(effects.terms)
-        }
+        by_term = self._response.shaped(values.reshape(-1, len(effects.terms), targets)).swapaxes(0, 1)
+        return {term.name: by_term[index] for index, term in enumerate(effects.terms)}
 
     def average_effects(
         self, debias: bool = True, se: str = "robust", cluster: Any = None, level: float = 0.95

@@ -69,6 +69,12 @@ def why_no_effects(kernel: KernelLike, terms: list[Term]) -> str | None:
     return None
 
 
+def _index(positions: list[int]) -> list[int] | slice:
+    """Increasing positions, as a slice if they have no gap: that is several times faster to index with."""
+    gapless = positions and positions[-1] - positions[0] < len(positions)
+    return slice(positions[0], positions[-1] + 1) if gapless else positions
+
+
 class Effects:
     """Each effect is linear in the coefficients: J·c, with a row of J for each row of data."""
 
@@ -76,13 +82,13 @@ class Effects:
         self.kernel, self.anchors, self.terms = kernel, anchors, list(terms)
         if reason := why_no_effects(kernel, self.terms):
             raise ValueError(reason)
-        self.slopes = [index for index, term in enumerate(self.terms) if term.kind == "slope"]
-        self.columns = [self.terms[index].columns.start for index in self.slopes]
-        if self.slopes and isinstance(kernel, Kernel) and (slope := kernel.slope()):
+        slopes = [index for index, term in enumerate(self.terms) if term.kind == "slope"]
+        self.slopes, self.columns = _index(slopes), _index([self.terms[index].columns.start for index in slopes])
+        if slopes and isinstance(kernel, Kernel) and (slope := kernel.slope()):
             # ∂k/∂x is 2·k′·(x − z) for a radial kernel, and k′·z for one of inner products.
             self.radial, self.profile = isinstance(kernel, Radial), slope[1]
             self.factors = (
-                np.array([self.terms[index].high[0] for index in self.slopes]) * slope[0] * (2 if self.radial else 1)
+                np.array([self.terms[index].high[0] for index in slopes]) * slope[0] * (2 if self.radial else 1)
             )
             self.middle = anchors[:, self.columns].mean(axis=0) * self.radial
             self.places = anchors[:, self.columns] - self.middle

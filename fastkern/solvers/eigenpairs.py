@@ -8,7 +8,7 @@ import numpy as np
 from fastkern.engine import lanczos, small_eigenproblems
 from fastkern.engine.buffers import padded
 from fastkern.engine.columns import largest
-from fastkern.engine.dense import matmul
+from fastkern.engine.dense import matmul, subtract_product
 from fastkern.engine.scheduler import interruptible, progress
 from fastkern.errors import ConvergenceError
 from fastkern.memory import Array
@@ -99,7 +99,7 @@ def leading(
         projected[new, :used] = matmul(basis[:, :used].T, images[:, new]).T
         values, mixing = all_eigenpairs(projected[:used, :used])
         fresh = matmul(images[:, :used], mixing[:, :block])
-        fresh -= matmul(basis[:, :used], mixing[:, :block] * values[:block])
+        subtract_product(fresh, basis[:, :used], mixing[:, :block] * values[:block])
         allowed = tolerance * np.abs(values[:block]) + ROUNDING * max(scale(), values[0], -values[-1])
         unfinished = _norms(fresh) > allowed
         if not unfinished[:count].any():
@@ -123,7 +123,7 @@ def leading(
 
 
 def _norms(vectors: Array) -> Array:
-    unit = max(vectors.max(), -vectors.min()) or 1.0  # squares of a linear kernel's values can overflow
+    unit = largest(vectors) or 1.0  # squares of a linear kernel's values can overflow
     scaled = vectors / unit
     return np.asarray(np.sqrt(np.einsum("ij,ij->j", scaled, scaled)) * unit)
 
@@ -132,7 +132,9 @@ def _orthonormal(vectors: Array, against: Array) -> Array:
     """An orthonormal basis for what `vectors` add to the orthonormal columns of `against`."""
     vectors = vectors / _norms(vectors)
     for _ in range(2):  # the second round removes the rounding of the first
-        vectors -= matmul(against, matmul(against.T, vectors))
+        subtract_product(vectors, against, matmul(against.T, vectors))
         squares, mixing = all_eigenpairs(matmul(vectors.T, vectors))
         vectors = matmul(vectors, mixing[:, squares > 1e-13] / np.sqrt(squares[squares > 1e-13]))
+        if squares.min(initial=1.0) > 1e-3:  # too little cancelled to need it
+            break
     return vectors
