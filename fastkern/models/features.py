@@ -90,6 +90,11 @@ class FeatureMap:
     def __call__(self, rows: Array) -> Array:
         return expand(self.kernel, rows, self.landmarks, self.basis)
 
+    def summed(self, rows: Array) -> Array:
+        """Σ φ(x), without forming each."""
+        sums = evaluation.product(self.kernel, self.landmarks, rows, np.ones((len(rows), 1)))
+        return matmul(sums.T, self.basis).ravel()
+
     def uncovered(self, rows: Array) -> Array:
         """k(x, x) − ‖φ(x)‖²: what the landmarks miss of each row."""
         features = self(rows)

@@ -75,8 +75,10 @@ def nystrom_approx(
     if sampling == "auto":
         sampling = "pivoted" if definite and method == "orthogonal" else "uniform"
     points = settle(table, kernel, asked, sampling, seed)
-    rows, components = len(table) if method == "orthogonal" else np.inf, ncomp if isinstance(ncomp, int) else None
-    features = FeatureMap.build(kernel, points, rows=rows, components=components)
+    # Only these two need the landmarks' own eigenpairs. The standard method forms no Gram matrix over the rows.
+    spectral = method == "double" or (method == "standard" and not center)
+    rows = np.inf if spectral else len(table) * (method == "orthogonal")
+    features = FeatureMap.build(kernel, points, rows=rows, components=ncomp if isinstance(ncomp, int) else None)
     return training.projector(_spectrum(table, features, ncomp, method, rank, center, definite, seed), method)
 
 
@@ -106,7 +108,7 @@ def _spectrum(
     n, features = len(table), full
     if not full.rank:
         components_to_keep(ncomp, full.values, 0.0, None)
-    if method != "orthogonal":
+    if method == "double":
         features = full.leading(rank or _default_rank(full.values, ncomp))
     if full.most_negative:
         warn(
@@ -117,14 +119,19 @@ def _spectrum(
             # Small positive eigenvalues are as unreliable as the negative ones, and dividing by them inflates the rest.
             features = features.leading(max(1, int(np.sum(features.values > -full.most_negative))))
 
-    gram, mean, scale = features.scatter(table, center)
-    trace = error = None
-    if definite and not full.most_negative:
-        trace, error = _trace_and_error(table, full, features, mean, center, seed)
-    else:
+    if not (definite := definite and not full.most_negative):
         refuse_share(ncomp)
+    trace = error = None
     if method == "standard":
+        if definite:
+            trace, error = _trace_and_error(
+                table, full, full, table.reduce(full.summed, np.add) / n, None, center, seed
+            )
         return _standard(full, n, ncomp, center, trace, error)
+    gram, mean, scale = features.scatter(table, center)
+    if definite:
+        covered = float(gram.trace() + center * n * (mean @ mean)) if features is full else None
+        trace, error = _trace_and_error(table, full, features, mean, covered, center, seed)
     values, vectors = dense_leading(gram, ncomp) if isinstance(ncomp, int) else all_eigenpairs(gram)
     vectors = vectors[:, : (kept := components_to_keep(ncomp, values, scale, trace))]
     mean = mean * center
@@ -160,32 +167,34 @@ def _standard(
 
 
 def _trace_and_error(
-    table: Table, full: FeatureMap, used: FeatureMap, mean: Array, center: bool, seed: int
+    table: Table, full: FeatureMap, used: FeatureMap, mean: Array, covered: float | None, center: bool, seed: int
 ) -> tuple[float, float]:
     """The trace of the true K, centred or not, and the share of the uncentred trace that is missed.
 
     The diagonal is exact. K's grand mean is that of the features, over all rows, plus the mean of
-    what they leave out, over a sample.
+    what they leave out, over a sample. `covered` is Σ‖φ(x)‖² over all rows, if that is known.
     """
     n, kernel = len(table), full.kernel
     trace = float(table.reduce(lambda block: evaluation.diagonal(kernel, block).sum(), np.add))
     rows = table.take(
         uniform_rows(n, min(_SAMPLE, max(2 * len(full.landmarks), 2**18 // table.width)), stream(seed, "trace"))
     )
-    sample = Table(rows, "X", table.width, checked=True)
-
-    def sums(block: Array) -> Array:
-        features = full(block)
-        squares, kept = features * features, slice(used.rank)
-        return np.array([squares.sum(), squares[:, kept].sum(), *features[:, kept].sum(axis=0)])
-
-    covered, used_squares, *used_sums = sample.reduce(sums, np.add, extra=len(full.landmarks))
     s, diagonal = len(rows), float(evaluation.diagonal(kernel, rows).sum())
-    error = max(0.0, 1 - covered / diagonal) if diagonal else 0.0
+
+    def squares(block: Array) -> Array:
+        by_feature = np.einsum("ij,ij->j", features := full(block), features)
+        return np.array([by_feature.sum(), by_feature[: used.rank].sum()])
+
+    if covered is None:
+        sample = Table(rows, "X", table.width, checked=True)
+        missed, left_on_diagonal = diagonal - sample.reduce(squares, np.add, extra=len(full.landmarks))
+        error = missed / diagonal if diagonal else 0.0
+    else:
+        error = 1 - covered / trace if trace else 0.0
+        left_on_diagonal = diagonal * error
     if center and s > 1:
-        left_on_diagonal = diagonal - used_squares
-        left_in_all = evaluation.product(kernel, rows, None, np.ones((s, 1))).sum() - np.sum(np.square(used_sums))
+        left_in_all = evaluation.product(kernel, rows, None, np.ones((s, 1))).sum() - np.sum(used.summed(rows) ** 2)
         trace -= (
             n * float(mean @ mean) + left_on_diagonal / s + (left_in_all - left_on_diagonal) * (n - 1) / (s * (s - 1))
         )
-    return float(trace), float(error)
+    return float(trace), max(0.0, float(error))
