@@ -94,7 +94,10 @@ class CompiledBlocks(NamedTuple):
     def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         """out = K(X, Y), and its transpose into `mirror` unless that is empty."""
         X, Y, diagonal, time = block
-        parts = _symmetric_parts(len(X), time) if diagonal else _free_parts(len(Y), len(X), time)
+        if diagonal:
+            parts = _symmetric_parts(len(X), time, math.isqrt(4 * _PIECES_A_THREAD * (settings.thread_count() - 1)))
+        else:
+            parts = _free_parts(len(Y), len(X), time)
         visit(operation, self.profile, Y, X, diagonal, x_out=mirror, y_out=out, parts=parts)
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
