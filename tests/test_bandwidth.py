@@ -95,4 +95,6 @@ def test_median_is_exact(n, decimals, seed):
     X = np.random.default_rng(seed).normal(size=(n, 2)) * 3
     X = X if decimals is None else X.round(decimals)
     distances = pdist(X)
-    assert_allclose(fk.median_bandwidth(X), np.median(distances[distances > 0]) ** 2, rtol=1e-14)
+    for memory in (1e9, 8):  # with no room to store the distances, they are narrowed down in passes
+        with fk.options(memory=memory):
+            assert_allclose(fk.median_bandwidth(X), np.median(distances[distances > 0]) ** 2, rtol=1e-14)

@@ -45,6 +45,15 @@ def test_concurrent_callers(calls, expected, tmp_path):
     assert_allclose(found, [expected] * len(found), rtol=1e-10)
 
 
+def test_a_thread_that_outlives_the_main_one(expected, tmp_path):
+    code = """
+        import threading
+        answer()
+        threading.Thread(target=lambda: threading.main_thread().join() or print(answer())).start()
+    """
+    assert json.loads(run(tmp_path, code)) == expected
+
+
 LONG_JOBS = [
     "fk.maxvar_bandwidth(X)",
     "fk.median_bandwidth(X)",

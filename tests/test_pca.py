@@ -9,6 +9,7 @@ from cases import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, KernelPCA
 
@@ -63,7 +64,7 @@ def test_orthogonal_matches_the_dense_nystrom_twin(rng, d, bandwidth, k, samplin
     X = rng.normal(size=(12_000, d))
     model = fk.nystrom_approx(X, 8, kernel=fk.Gaussian(bandwidth), landmarks=250, sampling=sampling)
     features = naive.features(model.kernel, X, model.landmarks)
-    assert_allclose(model.approximation_error, 1 - np.sum(features**2) / len(X), rtol=0.3, atol=1e-3)
+    assert_allclose(model.approximation_error, 1 - np.sum(features**2) / len(X), rtol=1e-4, atol=1e-8)
     assert_allclose(
         model.eigenvalues[:k], np.linalg.svd(features - features.mean(axis=0), compute_uv=False)[:k] ** 2, rtol=1e-6
     )
@@ -131,6 +132,18 @@ def test_pre_images_follow_shifts_and_units(X, kernel):
     moved = fk.kernel_pca(X * 1e3 + 1e6, 6, kernel=kernel).reconstruct(X[:40] * 1e3 + 1e6)
     assert_allclose((moved - 1e6) / 1e3, plain, atol=1e-4)
     assert np.mean((plain - X[:40]) ** 2) < 0.35 * X.var()
+
+
+@pytest.mark.parametrize("kernel", [fk.Gaussian(9.0), fk.Matern(9.0, 1.5)])
+def test_pre_images_are_where_a_general_optimiser_ends(X, kernel):
+    model = fk.kernel_pca(X, 5, kernel=kernel)
+    targets = model.scores[:20] @ (model.components / model.sdev).T + 1 / len(X)
+    for found, target in zip(model.reconstruct(X[:20]), targets, strict=True):
+
+        def loss(point, target=target):
+            return -naive.kernel_matrix(kernel, point[None], X)[0] @ target
+
+        assert_allclose(found, minimize(loss, found + 0.05, jac="3-point", tol=1e-10).x, atol=1e-6)
 
 
 def test_denoising_digits_beats_linear_pca(rng):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import naive
 import numpy as np
 import pytest
@@ -6,7 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastkern as fk
-from fastkern.engine.dense import matmul
+from fastkern.engine import passes
+from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
 
 EDGES = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 127, 128, 129, 145, 255, 257])
 SEEDS = st.integers(0, 2**32)
@@ -47,9 +50,16 @@ def test_reductions_match_the_dense_twin(kernel, n, m, d, columns, seed):
         (200, None, 3, 300),
         (40, 30, 3000, 1),
         (3, 9000, 70, 2),
+        (100, 3000, 300, 9),
+        (100, None, 8200, 1),
+        (70, 40, 8200, 3),
+        (700, 500, 3, 300),
     ],
 )
-def test_passes_of_many_blocks(rng, kernel, n, m, d, columns):
+@pytest.mark.parametrize("long", [False, True], ids=["shared in pieces", "a task for each block"])
+def test_passes_of_many_blocks(rng, kernel, n, m, d, columns, long, monkeypatch):
+    if long:
+        monkeypatch.setattr(passes, "_SHORT_PASS", 0)
     X, Y = (None if rows is None else rng.normal(size=(rows, d)) / d**0.5 for rows in (n, m))
     check_all(kernel, X, Y, rng.normal(size=(m or n, columns)))
 
@@ -89,11 +99,13 @@ def test_variance_keeps_its_digits_when_k_is_near_0_or_1(rng, bandwidth):
     )
 
 
-def test_a_product_does_not_depend_on_its_batch(rng):
-    X, Y, v = rng.normal(size=(700, 4)), rng.normal(size=(900, 4)), rng.normal(size=900)
-    whole = fk.kernel_matvec(X, v, Y, kernel=fk.Gaussian(3.0))
-    assert whole.shape == (700,)
-    assert_array_equal(fk.kernel_matvec(X[301:306], v, Y, kernel=fk.Gaussian(3.0)), whole[301:306])
+@pytest.mark.parametrize(("n", "m", "d"), [(700, 900, 4), (3000, 4000, 300)])
+def test_a_product_does_not_depend_on_its_batch(rng, n, m, d):
+    X, Y, v, kernel = rng.normal(size=(n, d)), rng.normal(size=(m, d)), rng.normal(size=m), fk.Gaussian(0.75 * d)
+    whole = fk.kernel_matvec(X, v, Y, kernel=kernel)
+    assert whole.shape == (n,)
+    for batch in (slice(301, 306), slice(200, 290)):
+        assert_array_equal(fk.kernel_matvec(X[batch], v, Y, kernel=kernel), whole[batch])
 
 
 def test_more_than_two_to_the_31_pairs():
@@ -112,6 +124,34 @@ def test_matrix_product_matches_numpy(n, depth, m, seed):
     rng = np.random.default_rng(seed)
     A, B = rng.normal(size=(depth, n)).T, rng.normal(size=(depth, 2 * m))[::-1, ::2]
     assert_allclose(matmul(A, B), A @ B, atol=1e-11)
+    for change, sign in ((add_product, 1), (subtract_product, -1)):
+        change((out := np.ones((n, m + 3)))[:, :m], A, B)
+        assert_allclose(out, np.pad(sign * A @ B, [(0, 0), (0, 3)]) + 1, atol=1e-11)
+    add_lower_gram(out := np.ones((n, n)), A, subtract=True)
+    assert_allclose(np.tril(out), np.tril(1 - A @ A.T), atol=1e-10)
+
+
+def test_helpers_change_no_bit_even_when_callers_compete_for_them(rng):
+    X, V, kernel = rng.normal(size=(700, 20)), rng.normal(size=(700, 5)), fk.Gaussian(30.0)
+    X[::97] *= 30  # some tiles are beyond the reach of inner products
+
+    def answers(threads):
+        with fk.options(threads=threads):
+            found = [fk.kernel_matrix(X, Y, kernel=kernel) for Y in (None, X[:333])]
+            found += [fk.kernel_matvec(X, V, Y, kernel=kernel) for Y in (None, X[::-1])]
+            found += [fk.kernel_variance(X, Y, kernel=kernel) for Y in (None, X[:333])]
+        return np.concatenate([np.ravel(part) for part in found])
+
+    alone = answers(1)
+    with ThreadPoolExecutor(3) as callers:
+        assert all(callers.map(lambda threads: np.array_equal(answers(threads), alone), [2, 2, 2, 5] * 40))
+
+
+def test_a_stored_matrix_that_overflows_is_refused():
+    X = np.array([[1e60], [1.0]])
+    assert fk.kernel_matrix(X, kernel=fk.Polynomial(2, coef=0))[0, 0] == pytest.approx(1e240)
+    with pytest.raises(ValueError, match="overflows"):
+        fk.kernel_matrix(X, kernel=fk.Polynomial(3))
 
 
 def test_bandwidth_conventions():

@@ -34,10 +34,11 @@ def visit(
     high: float = 0.0,
     shift: int = 0,
     parts: tuple[int, int] = (1, 1),
+    time: float = 0.0,
     board: np.ndarray = _ALONE,
 ) -> None:
     """`traversal.traverse`, with defaults for what an operation does not use."""
-    if parts != (1, 1) and (helped := scheduler.summon(_help)) is not None:
+    if parts != (1, 1) and (helped := scheduler.summon(_help, time)) is not None:
         board = helped
     block = operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift
     traversal.traverse(*block, *parts, board, buffers.per_thread.scratch)
@@ -98,7 +99,7 @@ class CompiledBlocks(NamedTuple):
             parts = _symmetric_parts(len(X), time, math.isqrt(4 * _PIECES_A_THREAD * (settings.thread_count() - 1)))
         else:
             parts = _free_parts(len(Y), len(X), time)
-        visit(operation, self.profile, Y, X, diagonal, x_out=mirror, y_out=out, parts=parts)
+        visit(operation, self.profile, Y, X, diagonal, x_out=mirror, y_out=out, parts=parts, time=time)
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
         """K(X, Y) @ V, and K(Y, X) @ U unless U is empty. On the diagonal, the first is all of K @ V."""
@@ -111,7 +112,17 @@ class CompiledBlocks(NamedTuple):
             forward = buffers.zeros((len(X), columns))
             back = np.zeros((len(Y), tiles.padded_columns(columns))) if U.size else NOTHING
         visit(
-            tiles.MULTIPLY, self.profile, X, Y, diagonal, x_values=U, y_values=V, x_out=forward, y_out=back, parts=parts
+            tiles.MULTIPLY,
+            self.profile,
+            X,
+            Y,
+            diagonal,
+            x_values=U,
+            y_values=V,
+            x_out=forward,
+            y_out=back,
+            parts=parts,
+            time=time,
         )
         if diagonal:
             return np.add.reduce(forward.reshape(parts[0], len(X), -1))[:, :columns], NOTHING
@@ -121,7 +132,7 @@ class CompiledBlocks(NamedTuple):
         X, Y, diagonal, time = block
         parts = _symmetric_parts(len(X), time) if diagonal else (max(1, min(int(time / _PIECE), len(X) // 64, 32)), 1)
         out = np.zeros((parts[0] * parts[1], 3))
-        visit(tiles.MOMENTS, self.profile, X, Y, diagonal, x_out=out, parts=parts)
+        visit(tiles.MOMENTS, self.profile, X, Y, diagonal, x_out=out, parts=parts, time=time)
         return reduce(Moments.merge, [Moments(*row) for row in out.tolist() if row[0]], Moments(0.0, 0.0, 0.0))
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
 from threading import Event, Thread, main_thread
+from time import perf_counter_ns
 from typing import Any, Protocol, TypeVar
 
 from fastkern import memory, settings
@@ -27,6 +28,9 @@ class Tasks(Protocol[_Item]):
     def __iter__(self) -> Iterator[_Item]: ...
 
 
+# Nanoseconds. A helper takes 0.1 ms to wake, which a lone call must outweigh; a run of calls shares it.
+_WORTH_WAKING, _RUN_OF_CALLS = 2e5, 1e6
+
 _abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
 
 
@@ -37,6 +41,7 @@ class _Pool(ThreadPoolExecutor):
         super().__init__(threads, thread_name_prefix="fastkern")
         self.board = team.new_board()
         self.helpers: list[Future[None]] = []
+        self.last_call = 0
 
 
 _pool = cache(_Pool)
@@ -45,16 +50,24 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
 
 
-def summon(helper: Callable[[Any], None]) -> Any:
-    """The board on which all other threads run `helper`, or None if there are none."""
+def summon(helper: Callable[[Any], None], work: float) -> Any:
+    """The board on which the other threads run `helper`, or None if `work` nanoseconds are best done alone."""
     if (threads := settings.thread_count()) == 1:
         return None
     pool = _pool(threads)
+    previous, pool.last_call = pool.last_call, perf_counter_ns()
+    if work < _WORTH_WAKING and pool.last_call - previous > _RUN_OF_CALLS:
+        return None
     team.dismiss(pool.board, False)
     pool.helpers = helpers = [running for running in pool.helpers if not running.done()]
-    while len(helpers) < threads - 1 and main_thread().is_alive():  # afterwards, a pool refuses work
+    while len(helpers) < threads - 1 and _pools_take_work():
         helpers.append(pool.submit(helper, pool.board))
     return pool.board
+
+
+def _pools_take_work() -> bool:
+    """They refuse it once the main thread has ended, though other threads may go on."""
+    return main_thread().is_alive()
 
 
 def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
@@ -86,7 +99,7 @@ def stop_if_abandoned() -> None:
 def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int) -> Iterator[Result]:
     threads = settings.thread_count()
     ahead = min(3 * threads, memory.budget() // (3 * footprint))
-    if threads == 1 or ahead < 2 or not main_thread().is_alive():
+    if threads == 1 or ahead < 2 or not _pools_take_work():
         for task in tasks:
             stop_if_abandoned()
             yield work(task)
