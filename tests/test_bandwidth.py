@@ -38,6 +38,17 @@ def test_bandwidths_scale_with_the_data(rng, scale):
     assert_allclose(fk.median_bandwidth(X * scale), fk.median_bandwidth(X) * scale**2, rtol=1e-12)
 
 
+@pytest.mark.parametrize("shift", [0, 3, 60, 1e6])
+def test_wide_rows_with_twins_and_near_twins_keep_the_whole_curve(rng, shift):
+    X = rng.normal(size=(400, 41)) + shift * rng.normal(size=41)
+    X[390:] = X[:10] + np.append(0, 0.1 ** np.arange(9))[:, None] * rng.normal(size=(10, 41))
+    distances, bandwidths = pdist(X, "sqeuclidean"), np.geomspace(1e-16, 1e3, 60)
+    expected = [np.exp(-distances / bandwidth).var() for bandwidth in bandwidths]
+    assert_allclose(fk.maxvar_bandwidth(X).variance_at(bandwidths), expected, rtol=1e-9)
+    with fk.options(memory=8):
+        assert_allclose(fk.median_bandwidth(X), np.median(np.sqrt(distances[distances > 0])) ** 2, rtol=1e-14)
+
+
 def test_every_peak_is_listed_and_bounds_choose_among_them():
     X = fk.Preprocessor.fit(data := cases.load("bw_multiscale").X).transform(data)
     assert_allclose(fk.maxvar_bandwidth(X).peaks, [0.0777725, 6.09244], rtol=1e-5)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 
 import fastkern as fk
 from fastkern.engine import passes
@@ -51,8 +52,6 @@ def test_reductions_match_the_dense_twin(kernel, n, m, d, columns, seed):
         (40, 30, 3000, 1),
         (3, 9000, 70, 2),
         (100, 3000, 300, 9),
-        (100, None, 8200, 1),
-        (70, 40, 8200, 3),
         (700, 500, 3, 300),
     ],
 )
@@ -62,6 +61,13 @@ def test_passes_of_many_blocks(rng, kernel, n, m, d, columns, long, monkeypatch)
         monkeypatch.setattr(passes, "_SHORT_PASS", 0)
     X, Y = (None if rows is None else rng.normal(size=(rows, d)) / d**0.5 for rows in (n, m))
     check_all(kernel, X, Y, rng.normal(size=(m or n, columns)))
+
+
+@pytest.mark.parametrize("m", [None, 20])
+def test_rows_too_wide_for_a_helpers_scratch(rng, m):
+    X, Y = (None if rows is None else rng.normal(size=(rows, 17_000)) for rows in (100, m))
+    K = np.exp(-cdist(X, X if Y is None else Y, "sqeuclidean") / 3e4)
+    assert_allclose(fk.kernel_matvec(X, K[0], Y, kernel=fk.Gaussian(3e4)), K @ K[0], rtol=1e-12)
 
 
 @pytest.mark.parametrize("kernel", naive.RADIAL)

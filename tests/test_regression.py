@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
-from fastkern.regression import fitting, sample
+from fastkern.regression import exact_smoother, fitting, sample
 
 
 def mixed_table(rng, n=120, repeats=False):
@@ -154,7 +154,8 @@ def test_rows_that_share_a_hash_are_not_merged(xy, monkeypatch):
 @pytest.mark.parametrize(
     ("d", "noise", "criterion"), [(2, 0.3, "loo"), (5, 0.1, "loo"), (10, 0.3, "loo"), (10, 0.3, "gcv")]
 )
-def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion):
+def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion, monkeypatch):
+    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)  # the direct search is to use all eigenpairs
     X = rng.normal(size=(1500, d))
     y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.normal(0, noise, 1500)
     with fk.options(memory=12e6):
@@ -173,6 +174,18 @@ def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion):
         # Between rows of a cluster only the factor is known. Where it is too small, errors scatter, but do not lean.
         scatters = cluster is not None and fit.effective_df > 1.5 * len(fit._plan.landmarks)
         assert_allclose(ratios.mean() if scatters else ratios, 1, rtol=0.02)
+
+
+@pytest.mark.parametrize("criterion", ["loo", "gcv"])
+def test_the_walk_by_inverses_ends_where_all_eigenpairs_do(rng, criterion, monkeypatch):
+    X = rng.normal(size=(1300, 10))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, 0.5, 1300)
+    walked = fk.krls(X, y, penalty=criterion)
+    assert_allclose(fk.krls(X[:, ::-1] * 1e3, y, penalty=criterion).penalty, walked.penalty, rtol=1e-6)
+    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)
+    best = fk.krls(X, y, penalty=criterion)
+    found, least = (fit._smoother.diagnostics(fit.penalty).loss(criterion, 1300) for fit in (walked, best))
+    assert least < found < 1.001 * least
 
 
 @pytest.mark.parametrize(("memory", "factor"), [(100e6, "none"), (75e6, "enlarged")])

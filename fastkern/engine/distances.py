@@ -130,8 +130,11 @@ def _bin_range(*tables: Array) -> tuple[int, int]:
     return _bits(gap * gap) >> BIN_SHIFT, (_bits(4 * greatest * greatest * tables[0].shape[1]) >> BIN_SHIFT) + 2
 
 
-def histogram(X: Array, Y: Array | None, repeats: Array | None = None) -> Histogram:
-    """Bin every pair. Without Y, `repeats` may say how many times each row of X occurs."""
+def histogram(X: Array, Y: Array | None, repeats: Array | None, rough: bool) -> Histogram:
+    """Bin every pair. Without Y, `repeats` may say how many times each row of X occurs.
+
+    `rough` distances are quicker for wide rows, but may not agree with a `tally`.
+    """
     other = X if Y is None else Y
     lowest, highest = _bin_range(X) if Y is None else _bin_range(X, Y)
     x_counts, y_counts = _counts(X, repeats), _counts(other, repeats)
@@ -142,7 +145,7 @@ def histogram(X: Array, Y: Array | None, repeats: Array | None = None) -> Histog
         table = buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
         visit(
             tiles.HISTOGRAM,
-            _DISTANCES.profile,
+            Profile(DISTANCE, first=float(rough)),
             X[i],
             other[j],
             diagonal,

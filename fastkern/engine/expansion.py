@@ -1,39 +1,48 @@
-"""Squared distances as ‖x‖² + ‖y‖² − 2·x·y, where that is safe. It is half the arithmetic of differences.
+"""Squared distances as S(x, x) + S(y, y) − 2·S(x, y), where that is safe. It is half the arithmetic of differences.
 
-The rounding is about ε·(‖x‖² + ‖y‖²). A smooth kernel can bear that if y lies within a few bandwidths
-of the origin: an x that does not is far from y, and their entry vanishes anyway.
-Norms are summed in the order of the inner products, so equal rows are at distance 0 exactly.
+S is `products.overlaps`, and S(x, x) is called a norm. The rounding is about ε times the two norms. A smooth
+kernel can bear that if y's is at most a few bandwidths: an x with a much larger one is far from y, and their
+entry vanishes anyway. Norms are summed in the order of the overlaps, so equal rows are at distance 0 exactly.
+
+Rough distances have no bandwidth to judge by. A tile of them is kept if none is tiny beside its norms.
 """
 
+import math
 from typing import Any
 
 from fastkern.engine.compiler import helper
 from fastkern.engine.copies import View
-from fastkern.engine.products import narrow_squared_distances
-from fastkern.engine.profiles import GAUSSIAN, MATERN, Profile
-from fastkern.engine.simd import LANES, WIDTH, absolute, advance, fma, load, store
+from fastkern.engine.products import panel_norms, row_norms
+from fastkern.engine.profiles import DISTANCE, GAUSSIAN, MATERN, Profile
+from fastkern.engine.simd import WIDTH, absolute, advance, any_between, fma, load, minimum, splat, store
 
 _LEAST_DEPTH = 16  # with fewer columns, there is too little to save
-_REACH = 16.0  # the largest ‖y‖²·scale; it keeps entries within about 1e-13
+_REACH = 16.0  # the largest norm·scale; it keeps entries within about 1e-13
+_LEAST_SHARE = 1e-4  # of its norms; it keeps a rough distance within about 1e-11 of itself
 
 
 @helper
 def may_expand(profile: Profile, depth: int) -> bool:
+    rough = profile.shape == DISTANCE and profile.first > 0
     smooth = profile.shape == GAUSSIAN or (profile.shape == MATERN and profile.first > 0)
-    return depth >= _LEAST_DEPTH and smooth and not profile.offset
+    return depth >= _LEAST_DEPTH and (smooth or rough) and not profile.offset
 
 
 @helper
-def within_reach(profile: Profile, y: View, rows: int, depth: int, norms: Any, origin: View, scratch: Any) -> bool:
-    """Whether to expand a tile's rows. `norms` holds each one's ‖y‖², or −1 until some thread has come to it."""
-    least, greatest = 0.0, 0.0
+def lane_norms(packed: Any, width: int, depth: int, norms: Any) -> None:
+    for i in range(0, width, WIDTH):
+        panel_norms(advance(norms, i), 0, packed, 0, 0, advance(packed, i * depth), WIDTH, depth, False)
+
+
+@helper
+def within_reach(profile: Profile, y: View, rows: int, depth: int, norms: Any) -> bool:
+    """Whether to expand a tile's rows. `norms` holds theirs, or −1 until some thread has come to them."""
+    greatest = 0.0
     for j in range(rows):
-        least, greatest = min(least, norms[j]), max(greatest, norms[j])
-    if least < 0:
-        narrow_squared_distances(View(scratch, LANES, 1), y, rows, origin, 0, 1, depth, False)
-        for j in range(rows):
-            norms[j], greatest = scratch[j * LANES], max(greatest, scratch[j * LANES])
-    return greatest * profile.scale <= _REACH
+        if norms[j] < 0:
+            row_norms(View(norms, 1, 1), y, rows, View(y.at, 0, 1), 0, 1, depth, False)
+        greatest = max(greatest, norms[j])
+    return profile.shape == DISTANCE or greatest * profile.scale <= _REACH
 
 
 @helper
@@ -42,3 +51,13 @@ def to_distances(tile: Any, stride: int, height: int, x_norms: Any, y_norms: Any
         row, norm = advance(tile, j * stride), y_norms[j]
         for i in range(0, stride, WIDTH):
             store(row, i, absolute(fma(load(row, i), -2.0, load(x_norms, i) + norm)))
+
+
+@helper
+def lost_digits(tile: Any, stride: int, height: int, y_norms: Any) -> Any:
+    """Whether some distance is tiny. Then its two norms are nearly equal, so either will do to judge by."""
+    margins = splat(1.0)
+    for j in range(height):
+        for i in range(0, stride, WIDTH):
+            margins = minimum(margins, load(tile, j * stride + i) - y_norms[j] * (2 * _LEAST_SHARE))
+    return any_between(margins, -math.inf, 1e-290)

@@ -9,7 +9,7 @@ from fastkern.engine.compiler import helper, inlined
 from fastkern.engine.simd import WIDTH, absolute, copysign, fma, load, low_bits_as_exponent, minimum, splat, sqrt, store
 
 # Functions of the squared distance s come first, then functions of the inner product u.
-DISTANCE = 0  # s
+DISTANCE = 0  # s; to only 11 digits if `first` is 1
 GAUSSIAN = 1  # exp(−scale·s)
 MATERN = 2  # (1 + first·a + second·a²)·exp(−a), a = √(scale·s)
 INNER_PRODUCT = 3  # u

@@ -1,6 +1,6 @@
 """Vectors of float64 and raw pointers for compiled code, in portable LLVM IR.
 
-LLVM maps these to AVX-512, AVX2, SSE2 or NEON. Only the sizes below depend on the processor.
+LLVM maps these to AVX-512, AVX2, SSE2 or NEON. Only the constants below depend on the processor.
 """
 
 import operator
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_name
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -19,6 +20,8 @@ from fastkern.engine.compiler import helper
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 REGISTERS = 32 if LANES == 8 or platform.machine().lower() in ("arm64", "aarch64") else 16
+# AMD's cores can add two vectors while they multiply two.
+SEPARATE_ADDERS = (config.CPU_NAME or get_host_cpu_name()).startswith("znver")
 # A Vector spans two registers, so that each operation on it is two independent instructions.
 WIDTH = 2 * LANES
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from fastkern.engine.compiler import helper
 from fastkern.engine.copies import View, copy, moved, turned
-from fastkern.engine.expansion import may_expand, to_distances, within_reach
-from fastkern.engine.products import inner_products, narrow_inner_products, squared_distances
-from fastkern.engine.profiles import INNER_PRODUCT, STEP, Profile, apply_profile
+from fastkern.engine.expansion import lane_norms, lost_digits, may_expand, to_distances, within_reach
+from fastkern.engine.products import inner_products, narrow_inner_products, overlaps, squared_distances
+from fastkern.engine.profiles import DISTANCE, INNER_PRODUCT, STEP, Profile, apply_profile
 from fastkern.engine.reducers import Tile, add_moments, add_row_products, add_to_histogram, tally_range
 from fastkern.engine.simd import LANES, WIDTH, advance, pointer_at
 
@@ -26,8 +26,9 @@ TALLY = 6  # likewise, for the distances in [low, high)
 _SIGNS = (0.0, 1.0, -1.0)
 
 STRIPE, TILE_HEIGHT = 128, 16
-_PACKED_VALUES = 2**15  # a packed stripe of wide data is narrowed to stay in the L2 cache
+_PACKED_VALUES = 2**16  # a packed stripe of wide data is narrowed to stay in the L2 cache
 _FEW_COLUMNS = 3  # up to here, dot products beat a register block padded to whole vectors
+_CREDIT = 40  # expanding is given up once too many tiles have had to be done again
 _TILE_SIZE = STRIPE * TILE_HEIGHT + STEP
 
 
@@ -76,7 +77,7 @@ def _widest_stripe(depth: int) -> int:
 
 @helper
 def scratch_size(depth: int, columns: int) -> int:
-    return int(8 + LANES + _TILE_SIZE + _widest_stripe(depth) * (depth + 2 * round_up(columns, LANES) + 1))
+    return int(8 + _TILE_SIZE + _widest_stripe(depth) * (depth + 2 * round_up(columns, LANES) + 1))
 
 
 @helper
@@ -113,18 +114,16 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
     packed_values = advance(packed.at, stripe * depth)
     sums = View(advance(packed_values, stripe * wide), stripe, 1)
     x_norms = advance(sums.at, stripe * wide)
-    origin = View(advance(x_norms, stripe), 0, 0)
     x_values = View(packed_values, 1, stripe) if columns <= _FEW_COLUMNS else View(packed_values, wide, 1)
-    expandable = may_expand(profile, depth)
+    credit = _CREDIT if may_expand(profile, depth) and y.rows.step == 1 else 0
     _clear(entries, stripe * TILE_HEIGHT + STEP)
 
     for i0 in range(0, x.size, stripe):
         whole = min(stripe, x.size - i0)
         _pack(moved(x.rows, i0, 0), whole, depth, packed.at)
-        _clear(packed_values, stripe * (2 * wide + 1) + LANES)
-        if expandable:
-            panels = round_up(whole, WIDTH) // WIDTH
-            squared_distances(View(x_norms, 0, 1), origin, 1, packed, WIDTH * depth, panels, depth, False)
+        _clear(packed_values, 2 * stripe * wide)
+        if credit > 0:
+            lane_norms(packed.at, whole, depth, x_norms)
         if both_sides and columns:
             copy(moved(x.values, i0, 0), x_values, whole, columns, 0.0)
 
@@ -135,13 +134,17 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             stride, mirrored = round_up(width, WIDTH), min(width, lead)
             tile, matrix, panels = Tile(entries, stride, height, width, lead), View(entries, stride, 1), stride // WIDTH
             rows, values = moved(y.rows, j0, 0), moved(y.values, j0, 0)
-            expanded = expandable and within_reach(profile, rows, height, depth, advance(y_norms, j0), origin, entries)
-            if profile.shape < INNER_PRODUCT and not expanded:
-                squared_distances(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
-            else:
-                inner_products(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
+            norms = advance(y_norms, j0)
+            expanded = credit > 0 and within_reach(profile, rows, height, depth, norms)
             if expanded:
-                to_distances(entries, stride, height, x_norms, advance(y_norms, j0))
+                overlaps(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
+                to_distances(entries, stride, height, x_norms, norms)
+                expanded = profile.shape != DISTANCE or not lost_digits(entries, stride, height, norms)
+                credit += 1 if expanded else -3
+            if profile.shape >= INNER_PRODUCT:
+                inner_products(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
+            elif not expanded:
+                squared_distances(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
             apply_profile(profile, entries, entries, height * stride)
 
             if operation == MULTIPLY:

@@ -69,8 +69,9 @@ class Pairs:
     def with_rows(cls, rows: Table, chosen: Indices) -> "Pairs":
         return cls(rows, Table(rows.take(chosen), "landmarks", rows.width), len(chosen))
 
-    def histogram(self) -> Histogram:
-        found = self.rows.reduce_pairs(self.points, partial(distances.histogram, repeats=self.repeats), Histogram.merge)
+    def histogram(self, rough: bool = True) -> Histogram:
+        binned = partial(distances.histogram, repeats=self.repeats, rough=rough)
+        found = self.rows.reduce_pairs(self.points, binned, Histogram.merge)
         zeros = found.zeros - self.self_pairs
         if not len(found.table):
             raise ValueError(self._why_no_distance(zeros))
@@ -105,7 +106,7 @@ class Pairs:
                 points, lambda X, Y: distances.tally(X, Y, repeats, low, high, shift), distances.merge_tallies
             )
 
-        middle = self._stored_middle() or distances.middle_distances(self.histogram(), zoom)
+        middle = self._stored_middle() or distances.middle_distances(self.histogram(rough=False), zoom)
         return middle[0] if middle[0] == middle[-1] else ((math.sqrt(middle[0]) + math.sqrt(middle[1])) / 2) ** 2
 
 

@@ -14,7 +14,7 @@ from fastkern.pca.axes import Axes
 
 _STEPS = 200
 _STARTS = 256
-_TOLERANCE = 1e-16  # on a step's squared length over the bandwidth
+_TOLERANCE = 1e-14  # on the last step's squared length over the bandwidth
 _NEAR, _LONGEST_STRIDE = 1e-3, 8.0  # from a squared length of _NEAR, a step may be stretched
 
 
@@ -74,29 +74,25 @@ class PreImages:
         targets, unit = matmul(self.to_target, coordinates), float(self.kernel.bandwidth)
         points, slack = self._best_starts(coordinates, guesses, targets), 1e-14 * np.abs(targets).sum(axis=0)
         (overlaps, steps), rows, out = self._climb(points, targets), np.arange(len(points)), np.empty(points.shape)
-        squares, strides, done = _row_products(steps, steps), np.ones(len(rows)), np.zeros(len(rows), dtype=bool)
+        squares, strides = _row_products(steps, steps), np.ones(len(rows))
         for _ in range(_STEPS):
-            done |= squares * strides**2 <= _TOLERANCE * unit
-            if done.all():
-                break
-            if done.any():
-                out[rows[done]], going = points[done] + strides[done, None] * steps[done], ~done
-                rows, points, steps, targets = rows[going], points[going], steps[going], targets[:, going]
-                overlaps, slack, squares, strides = overlaps[going], slack[going], squares[going], strides[going]
             trial = points + strides[:, None] * steps
+            if (done := squares * strides**2 <= _TOLERANCE * unit).any():
+                out[rows[done]], going = trial[done], np.flatnonzero(~done)
+                rows, points, trial, steps = rows[going], points[going], trial[going], steps[going]
+                overlaps, slack, squares, strides = overlaps[going], slack[going], squares[going], strides[going]
+                if not (targets := targets[:, going]).size:
+                    break
             new_overlaps, new_steps = self._climb(trial, targets)
-            new_squares, fell = _row_products(new_steps, new_steps), new_overlaps < overlaps - slack
             # Near the top, the stride that would have ended the last step is a good one for the next.
             shrink = 1 - _row_products(new_steps, steps) / squares
             new_strides = np.where(squares < _NEAR * unit, strides / np.maximum(shrink, strides / _LONGEST_STRIDE), 1.0)
-            done = ~fell & (
-                new_squares / squares * new_squares * new_strides**2 <= _TOLERANCE * unit
-            )  # the next would be done
-            if fell.any():
+            if (fell := new_overlaps < overlaps - slack).any():
                 trial[fell], new_steps[fell], new_overlaps[fell] = points[fell], steps[fell], overlaps[fell]
-                new_squares[fell], new_strides[fell] = squares[fell], strides[fell] / 2
-            points, steps, overlaps, squares, strides = trial, new_steps, new_overlaps, new_squares, new_strides
-        out[rows] = points + (strides * done)[:, None] * steps
+                new_strides[fell] = strides[fell] / 2
+            points, steps, overlaps, strides = trial, new_steps, new_overlaps, new_strides
+            squares = _row_products(steps, steps)
+        out[rows] = points
         return np.asarray(out + self.middle)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkern import evaluation
 from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
@@ -46,20 +47,21 @@ def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
 
 def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, guess: float, grid: Array) -> Choice:
     """Walk downhill from a guess, within the grid's range, inverting K + λ at each step."""
-    span = math.log(grid[-1] / grid[0], _STEP)
-    start = round(math.log(guess / grid[0], _STEP))
+    # The steps are multiples of K's trace, so that where the walk ends does not depend on the guess.
+    trace = float(evaluation.diagonal(kernel, sample.table.dense()) @ sample.mass[:, 0])
+    start = trace * _STEP ** round(math.log(min(guess, grid[-1] / _STEP) / trace, _STEP))
 
     @cache
     def log_loss(step: float) -> tuple[float, Array]:
-        if not 0 <= start + step <= span:
+        if not grid[0] <= start * _STEP**step <= grid[-1]:
             return math.inf, np.zeros(0)
-        system = DirectSystem(sample, kernel, float(grid[0]) * _STEP ** (start + step))
+        system = DirectSystem(sample, kernel, start * _STEP**step)
         slack = system.penalty * column_norms(system.cholesky.inverse())[:, None] ** 2
         found = _diagnose_directly(system, Leverages(slack, slack))  # no loss depends on the second
         return math.log(found.loss(criterion, sample.size)), np.zeros(0)
 
-    step, limit = descend(log_loss, lambda steps: False, span - start)
-    return Choice(float(grid[0]) * _STEP ** (start + step), limit)
+    step, limit = descend(log_loss, lambda steps: False, math.log(grid[-1] / start, _STEP))
+    return Choice(start * _STEP**step, limit)
 
 
 class FullSpectrum:
