@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import fastkern as fk
 from fastkern.engine import passes
-from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
+from fastkern.engine.dense import add_lower_gram, add_product, add_to_gram, gram_from, matmul, subtract_product
 
 EDGES = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 127, 128, 129, 145, 255, 257])
 SEEDS = st.integers(0, 2**32)
@@ -135,6 +135,11 @@ def test_matrix_product_matches_numpy(n, depth, m, seed):
         assert_allclose(out, np.pad(sign * A @ B, [(0, 0), (0, 3)]) + 1, atol=1e-11)
     add_lower_gram(out := np.ones((n, n)), A, subtract=True)
     assert_allclose(np.tril(out), np.tril(1 - A @ A.T), atol=1e-10)
+    for alike in (0, n // 2, n - 1):
+        sums = np.zeros((n + 1, n))
+        for _ in range(2):
+            add_to_gram(sums, A.copy(), alike)
+        assert_allclose(gram_from(sums, alike), 2 * A @ A.T, atol=1e-10)
 
 
 def test_helpers_change_no_bit_even_when_callers_compete_for_them(rng):

@@ -16,7 +16,6 @@ import numpy as np
 from fastkern import settings
 from fastkern.engine import buffers, scheduler, tiles
 from fastkern.engine.blocks import NOTHING, Block, Blocks, CompiledBlocks, Moments
-from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.memory import Array
 
 Result = TypeVar("Result")
@@ -28,8 +27,6 @@ _TASKS, _TASKS_A_THREAD = 24, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
 _SHORT_VALUES = 2**18  # in the right-hand sides of a short pass, which holds several layers of them
-
-PLAIN = CompiledBlocks(Profile(INNER_PRODUCT))
 
 
 class _Grid:
@@ -121,7 +118,7 @@ def store(
     if time := _short_time(blocks, X, Y, cost):
         blocks.store(_whole(X, Y, time), out, mirror, operation)
     else:
-        for _ in over_blocks(work, X, Y, cost, "matrix", any_split=blocks is PLAIN):
+        for _ in over_blocks(work, X, Y, cost, "matrix", any_split=not mirrored):
             pass
     return out
 

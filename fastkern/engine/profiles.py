@@ -12,7 +12,7 @@ from fastkern.engine.simd import WIDTH, absolute, copysign, fma, load, low_bits_
 DISTANCE = 0  # s; to only 11 digits if `first` is 1
 GAUSSIAN = 1  # exp(−scale·s)
 MATERN = 2  # (1 + first·a + second·a²)·exp(−a), a = √(scale·s)
-INNER_PRODUCT = 3  # u
+INNER_PRODUCT = 3  # u; if `first` is 1, `products.overlaps` stands in for it
 POLYNOMIAL = 4  # (scale·u + first)^second
 SIGMOID = 5  # tanh(scale·u + first)
 

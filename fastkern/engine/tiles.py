@@ -116,6 +116,7 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
     x_norms = advance(sums.at, stripe * wide)
     x_values = View(packed_values, 1, stripe) if columns <= _FEW_COLUMNS else View(packed_values, wide, 1)
     credit = _CREDIT if may_expand(profile, depth) and y.rows.step == 1 else 0
+    overlapping = profile.shape == INNER_PRODUCT and profile.first > 0
     _clear(entries, stripe * TILE_HEIGHT + STEP)
 
     for i0 in range(0, x.size, stripe):
@@ -136,15 +137,16 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             rows, values = moved(y.rows, j0, 0), moved(y.values, j0, 0)
             norms = advance(y_norms, j0)
             expanded = credit > 0 and within_reach(profile, rows, height, depth, norms)
-            if expanded:
+            if expanded or overlapping:
                 overlaps(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
+            if expanded:
                 to_distances(entries, stride, height, x_norms, norms)
                 expanded = profile.shape != DISTANCE or not lost_digits(entries, stride, height, norms)
                 credit += 1 if expanded else -3
-            if profile.shape >= INNER_PRODUCT:
-                inner_products(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
-            elif not expanded:
+            if profile.shape < INNER_PRODUCT and not expanded:
                 squared_distances(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
+            elif profile.shape >= INNER_PRODUCT and not overlapping:
+                inner_products(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
             apply_profile(profile, entries, entries, height * stride)
 
             if operation == MULTIPLY:

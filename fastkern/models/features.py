@@ -11,7 +11,7 @@ import numpy as np
 from fastkern import evaluation
 from fastkern.data.table import Table
 from fastkern.engine import buffers
-from fastkern.engine.dense import add_lower_gram, matmul, subtract_product
+from fastkern.engine.dense import add_to_gram, gram_from, matmul, subtract_product
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
 from fastkern.solvers.cholesky import Cholesky
@@ -138,9 +138,9 @@ class FeatureMap:
         from_head = expand(kernel, landmarks, landmarks, to_head) if tail else to_head
 
         def add_up(block: Array, *others: Any) -> Array:
-            total, (extras, weights) = buffers.zeros((size, size)), columns(block, *others)
-            step = _GRAM_ROWS * max(1, 256 // size)
-            buffer = buffers.empty((size, min(step, len(block)) + 8))  # padding keeps rows in different cache sets
+            total, (extras, weights) = buffers.zeros((size + 1, size)), columns(block, *others)
+            step = math.ceil(len(block) / math.ceil(len(block) / (_GRAM_ROWS * max(1, 512 // size))))
+            buffer = buffers.empty((size, (step + 15) // 16 * 16 + 8))  # padding keeps rows in different cache sets
             for start in range(0, len(block), step):
                 rows = slice(start, start + step)
                 stack = buffer[:, : len(block[rows])]
@@ -153,11 +153,11 @@ class FeatureMap:
                 stack[tail + head :] = extras[rows].T
                 if weights is not None:
                     stack *= np.sqrt(weights[rows])
-                add_lower_gram(total, stack)
+                add_to_gram(total, stack, tail)
             return total
 
-        total = np.tril(table.reduce(add_up, _add_in_place, *aligned, extra=count, fixed=size * (size + _GRAM_ROWS)))
-        total += np.tril(total, -1).T
+        fixed = size * (size + _GRAM_ROWS)
+        total = gram_from(table.reduce(add_up, _add_in_place, *aligned, extra=count, fixed=fixed), tail)
         for _ in range(2 if tail else 0):  # whiten the rows, then the columns
             total = np.vstack(
                 [total[tail : tail + head], matmul(self.basis[:, head:].T, total[:tail]), total[tail + head :]]
