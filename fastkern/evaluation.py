@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,9 @@ def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:
     return values.astype(np.float64, copy=False)
 
 
-@lru_cache(64)
-def _compiled(kernel: Kernel) -> CompiledBlocks:
-    return CompiledBlocks(kernel.profile())
-
-
 def _blocks(kernel: KernelLike | Profile) -> Blocks:
     if isinstance(kernel, Kernel):
-        return _compiled(kernel)
+        return CompiledBlocks(kernel.profile())
     return CompiledBlocks(kernel) if isinstance(kernel, Profile) else CalledBlocks(partial(_call, kernel))
 
 

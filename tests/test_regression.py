@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
-from fastkern.regression import exact_smoother, fitting, sample
+from fastkern.regression import exact_smoother, fitting, hashing
 
 
 def mixed_table(rng, n=120, repeats=False):
@@ -146,8 +146,8 @@ def test_collapsing_keeps_the_bandwidth_of_all_rows(rng):
 
 
 def test_rows_that_share_a_hash_are_not_merged(xy, monkeypatch):
-    expected, hashes = fk.krls(*xy).fitted, sample.row_hashes
-    monkeypatch.setattr(sample, "row_hashes", lambda rows, salt: hashes(rows, salt) % (2**52 if salt else 7))
+    expected, hashes = fk.krls(*xy).fitted, hashing.row_hashes
+    monkeypatch.setattr(hashing, "row_hashes", lambda rows, salt: hashes(rows, salt) % (2**52 if salt else 7))
     assert_allclose(fk.krls(*xy).fitted, expected, atol=1e-6)
 
 

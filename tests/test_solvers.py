@@ -8,8 +8,9 @@ from fastkern.engine.small_eigenproblems import eigh
 from fastkern.solvers import student
 from fastkern.solvers.cholesky import Cholesky
 from fastkern.solvers.conjugate_gradients import conjugate_gradients
+from fastkern.solvers.davidson import leading
 from fastkern.solvers.descent import descend
-from fastkern.solvers.eigenpairs import _by_lanczos, dense_leading, leading
+from fastkern.solvers.eigenpairs import _by_lanczos, dense_leading
 from fastkern.solvers.pivoting import random_pivots
 
 

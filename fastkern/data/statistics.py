@@ -52,6 +52,11 @@ def summarise(table: Table) -> ColumnSummary:
     return table.reduce(ColumnSummary.of, ColumnSummary.merge)
 
 
+def count_equal(table: Table, values: Array) -> Array:
+    """For each row of `values`, how many entries of each column equal it."""
+    return table.reduce(lambda block: columns.count_equal(block, values), np.add)
+
+
 def _ordered(bits: np.ndarray) -> np.ndarray:
     """Map floats' bit patterns to integers in the same order, and back."""
     return np.where(bits < 0, bits ^ _SIGN_FREE, bits)
@@ -74,11 +79,10 @@ def quartiles(table: Table, summary: ColumnSummary) -> Array:
 def _by_sorting(table: Table, ranks: Indices, group: range) -> Array:
     held = np.empty((len(group), len(table)))
 
-    def gather(block: Array, target: Array) -> bool:
+    def gather(block: Array, target: Array) -> None:
         target[:] = block[:, group.start : group.stop]
-        return True
 
-    table.reduce(gather, min, held.T)
+    table.each(gather, held.T)
     step = max(1, 2**16 // len(table))
     for _ in scheduler.run(lambda at: held[at : at + step].sort(), range(0, len(group), step), "quartiles"):
         pass

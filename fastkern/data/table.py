@@ -131,9 +131,13 @@ class Table:
         def fill(block: Array, target: Array, *others: Any) -> None:
             target[:] = function(block, *others)
 
-        for _ in self._over_blocks(fill, (out, *aligned), width + extra, fixed):
-            pass
+        self.each(fill, out, *aligned, extra=width + extra, fixed=fixed)
         return out
+
+    def each(self, function: Callable[..., None], *aligned: Any, extra: int = 0, fixed: int = 0) -> None:
+        """Call a function that writes into its aligned rows, on all blocks. Not for a cluster."""
+        for _ in self._over_blocks(function, aligned, extra, fixed):
+            pass
 
     def reduce(
         self,
@@ -149,18 +153,19 @@ class Table:
     def _over_blocks(
         self, function: Callable[..., Result], aligned: tuple[Any, ...], extra: int, fixed: int
     ) -> Iterable[Result]:
+        def work(block: slice) -> Result:
+            return function(self.read(block), *[values[block] for values in aligned])
+
         # The split ignores the options, so they cannot change the last bits of a sum.
         n, row_values = len(self), self.width + extra
         if n <= _UNSPLIT_ROWS and n * row_values <= max(_BLOCK_VALUES, fixed):
-            return [function(self.read(block := slice(0, n)), *[values[block] for values in aligned])]
+            return [work(slice(0, n))]
         shared = min(_BLOCKS, 1 << ((n - 1) // _UNSPLIT_ROWS).bit_length())  # a power of two divides among threads
         rows = math.ceil(n / max(shared, math.ceil(n * row_values / max(_BLOCK_VALUES, fixed))))
-
-        def work(start: int) -> Result:
-            block = slice(start, start + rows)
-            return function(self.read(block), *[values[block] for values in aligned])
-
-        return scheduler.run(work, range(0, n, rows), f"rows of {self.name}", fixed + 2 * rows * row_values)
+        footprint = fixed + 2 * rows * row_values
+        return scheduler.run(
+            lambda at: work(slice(at, at + rows)), range(0, n, rows), f"rows of {self.name}", footprint
+        )
 
     def reduce_pairs(
         self,

@@ -1,22 +1,17 @@
 """One block of K, reduced: by the compiled traversal, or through a user's function."""
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import settings
-from fastkern.engine import buffers, scheduler, tiles, traversal
+from fastkern.engine import buffers, cuts, scheduler, tiles, traversal
 from fastkern.engine.profiles import Profile
 from fastkern.memory import Array
 
 NOTHING: Array = np.zeros((0, 0))
 _ALONE = np.zeros(0, dtype=np.int64)
-_PIECE = 1e4  # the least nanoseconds of work that are worth handing to a helper
-_PIECES_A_THREAD, _MOST_SYMMETRIC_PARTS = 8, 8
-_LAYER_VALUES = 2**19
 
 
 def visit(
@@ -33,12 +28,12 @@ def visit(
     low: float = 0.0,
     high: float = 0.0,
     shift: int = 0,
-    parts: tuple[int, int] = (1, 1),
+    parts: cuts.Cut = cuts.WHOLE,
     time: float = 0.0,
     board: np.ndarray = _ALONE,
 ) -> None:
     """`traversal.traverse`, with defaults for what an operation does not use."""
-    if parts != (1, 1) and (helped := scheduler.summon(_help, time)) is not None:
+    if parts != cuts.WHOLE and (helped := scheduler.summon(_help, time)) is not None:
         board = helped
     block = operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift
     traversal.traverse(*block, *parts, board, buffers.per_thread.scratch)
@@ -46,21 +41,6 @@ def visit(
 
 def _help(board: np.ndarray) -> None:
     visit(traversal.HELP, Profile(0), NOTHING, NOTHING, False, board=board)
-
-
-def _symmetric_parts(rows: int, time: float, most: int = _MOST_SYMMETRIC_PARTS) -> tuple[int, int]:
-    parts = max(1, min(int(math.sqrt(time / _PIECE)), rows // 48, most))
-    return parts, parts
-
-
-def _free_parts(x_rows: int, y_rows: int, time: float) -> tuple[int, int]:
-    """A cut to suit the threads, where it changes no bit. Each part of Y packs X again, so those are long."""
-    if time < 2 * _PIECE or (threads := settings.thread_count()) == 1:
-        return 1, 1
-    pieces = min(int(time / _PIECE), _PIECES_A_THREAD * threads)
-    y_parts = max(1, min(pieces, y_rows // (256 if x_rows > 48 else 32)))
-    x_parts = max(1, min(-(-pieces // y_parts), -(-x_rows // 16) // (2 if x_rows > 48 else 1)))
-    return x_parts - x_parts % threads if x_parts > threads else x_parts, y_parts
 
 
 class Moments(NamedTuple):
@@ -95,20 +75,17 @@ class CompiledBlocks(NamedTuple):
     def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         """out = K(X, Y), and its transpose into `mirror` unless that is empty."""
         X, Y, diagonal, time = block
-        if diagonal:
-            parts = _symmetric_parts(len(X), time, math.isqrt(4 * _PIECES_A_THREAD * (settings.thread_count() - 1)))
-        else:
-            parts = _free_parts(len(Y), len(X), time)
+        parts = cuts.symmetric_entries(len(X), time) if diagonal else cuts.rectangular_entries(len(Y), len(X), time)
         visit(operation, self.profile, Y, X, diagonal, x_out=mirror, y_out=out, parts=parts, time=time)
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
         """K(X, Y) @ V, and K(Y, X) @ U unless U is empty. On the diagonal, the first is all of K @ V."""
         (X, Y, diagonal, time), columns = block, V.shape[1]
         if diagonal:
-            parts = _symmetric_parts(len(X), time, min(max(4, _LAYER_VALUES // V.size), _MOST_SYMMETRIC_PARTS))
+            parts = cuts.symmetric_sum(len(X), columns, time)
             forward = back = buffers.zeros((parts[0] * len(X), tiles.padded_columns(columns)))
         else:
-            parts = (1, 1) if U.size else _free_parts(len(X), 0, time)
+            parts = cuts.WHOLE if U.size else cuts.rectangular_entries(len(X), 0, time)
             forward = buffers.zeros((len(X), columns))
             back = np.zeros((len(Y), tiles.padded_columns(columns))) if U.size else NOTHING
         visit(
@@ -125,12 +102,12 @@ class CompiledBlocks(NamedTuple):
             time=time,
         )
         if diagonal:
-            return np.add.reduce(forward.reshape(parts[0], len(X), -1))[:, :columns], NOTHING
+            return np.add.reduce(forward.reshape(parts[0], len(X), forward.shape[1]))[:, :columns], NOTHING
         return forward, back[:, :columns]
 
     def moments(self, block: Block) -> Moments:
         X, Y, diagonal, time = block
-        parts = _symmetric_parts(len(X), time) if diagonal else (max(1, min(int(time / _PIECE), len(X) // 64, 32)), 1)
+        parts = cuts.symmetric_sum(len(X), 0, time) if diagonal else cuts.rectangular_sum(len(X), time)
         out = np.zeros((parts[0] * parts[1], 3))
         visit(tiles.MOMENTS, self.profile, X, Y, diagonal, x_out=out, parts=parts, time=time)
         return reduce(Moments.merge, [Moments(*row) for row in out.tolist() if row[0]], Moments(0.0, 0.0, 0.0))

@@ -6,7 +6,7 @@ over those points gives its variance at any bandwidth without touching the data 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -112,8 +112,37 @@ class Histogram:
         return Quadrature(np.concatenate([[0.0], points, padding]), np.concatenate([weights / weights.sum(), padding]))
 
 
-def _counts(X: Array, repeats: Array | None) -> Array:
-    return np.ones((len(X), 1)) if repeats is None else repeats[:, None]
+def _in_tables(
+    operation: int,
+    profile: Profile,
+    X: Array,
+    Y: Array | None,
+    repeats: Array | None,
+    new_table: Callable[[], Array],
+    size: int,
+    **bins: Any,
+) -> Iterable[Array]:
+    """A table of `size` values for each block of pairs."""
+    other = X if Y is None else Y
+    x_counts, y_counts = (np.ones((len(side), 1)) if repeats is None else repeats[:, None] for side in (X, other))
+
+    def work(i: slice, j: slice, diagonal: bool) -> Array:
+        table = new_table()
+        visit(
+            operation,
+            profile,
+            X[i],
+            other[j],
+            diagonal,
+            x_values=x_counts[i],
+            y_values=y_counts[j],
+            x_out=table,
+            **bins,
+        )
+        return table
+
+    label = "median" if operation == tiles.TALLY else "distances"
+    return passes.over_blocks(work, X, Y, _DISTANCES.cost(X.shape[1]), label, shortest=_TABLE_TIME, footprint=size)
 
 
 def _bin_range(*tables: Array) -> tuple[int, int]:
@@ -135,65 +164,29 @@ def histogram(X: Array, Y: Array | None, repeats: Array | None, rough: bool) -> 
 
     `rough` distances are quicker for wide rows, but may not agree with a `tally`.
     """
-    other = X if Y is None else Y
     lowest, highest = _bin_range(X) if Y is None else _bin_range(X, Y)
-    x_counts, y_counts = _counts(X, repeats), _counts(other, repeats)
-    size = 4 * (highest - lowest)
+    size, profile = 4 * (highest - lowest), Profile(DISTANCE, first=float(rough))
 
-    def work(i: slice, j: slice, diagonal: bool) -> Histogram:
+    def new_table() -> Array:
         buffer = buffers.zeros((size + 4,))
-        table = buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
-        visit(
-            tiles.HISTOGRAM,
-            Profile(DISTANCE, first=float(rough)),
-            X[i],
-            other[j],
-            diagonal,
-            x_values=x_counts[i],
-            y_values=y_counts[j],
-            x_out=table,
-            shift=lowest,
-        )
+        return buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
+
+    def trimmed(table: Array) -> Histogram:
         filled = np.flatnonzero(table[1:, 0] > 0) + 1
         start, stop = (int(filled[0]), int(filled[-1]) + 1) if len(filled) else (0, 0)
         return Histogram(float(table[0, 0]), lowest + start, table[start:stop])
 
-    among_repeats = Histogram(float(np.sum(x_counts * (x_counts - 1))) / 2, 0, np.zeros((0, 4)))
-    parts = passes.over_blocks(
-        work, X, Y, _DISTANCES.cost(X.shape[1]), "distances", shortest=_TABLE_TIME, footprint=size
-    )
-    return reduce(Histogram.merge, parts, among_repeats)
+    among_repeats = 0.0 if repeats is None else float(np.sum(repeats * (repeats - 1))) / 2
+    tables = _in_tables(tiles.HISTOGRAM, profile, X, Y, repeats, new_table, size, shift=lowest)
+    return reduce(Histogram.merge, map(trimmed, tables), Histogram(among_repeats, 0, np.zeros((0, 4))))
 
 
 def tally(X: Array, Y: Array | None, repeats: Array | None, low: int, high: int, shift: int) -> Array:
     """(count, least, greatest) of the distances with bits in [low, high), in bins of 2^shift."""
-    other = X if Y is None else Y
-    x_counts, y_counts = _counts(X, repeats), _counts(other, repeats)
     empty = np.tile([0.0, math.inf, 0.0], ((high - low) >> shift, 1))
-
-    def work(i: slice, j: slice, diagonal: bool) -> Array:
-        table = empty.copy()
-        visit(
-            tiles.TALLY,
-            _DISTANCES.profile,
-            X[i],
-            other[j],
-            diagonal,
-            x_values=x_counts[i],
-            y_values=y_counts[j],
-            x_out=table,
-            low=_value(low),
-            high=_value(high),
-            shift=shift,
-        )
-        return table
-
-    return reduce(
-        merge_tallies,
-        passes.over_blocks(
-            work, X, Y, _DISTANCES.cost(X.shape[1]), "median", shortest=_TABLE_TIME, footprint=empty.size
-        ),
-    )
+    bins = {"low": _value(low), "high": _value(high), "shift": shift}
+    tables = _in_tables(tiles.TALLY, _DISTANCES.profile, X, Y, repeats, empty.copy, empty.size, **bins)
+    return reduce(merge_tallies, tables)
 
 
 def merge_tallies(first: Array, second: Array) -> Array:

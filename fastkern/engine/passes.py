@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 # Nanoseconds of work in a task: enough to dwarf the hand-over, little enough for a prompt Ctrl-C.
 _SHORTEST, _LONGEST = 4e5, 2e7
-_SHORT_PASS = 6e7  # up to here, blocks are run in turn, and the threads share each one
+_SHORT_PASS = 6e7  # up to here, the threads share a pass in compiled code, not through the pool
 _TASKS, _TASKS_A_THREAD = 24, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache

@@ -28,7 +28,7 @@ _SIGNS = (0.0, 1.0, -1.0)
 STRIPE, TILE_HEIGHT = 128, 16
 _PACKED_VALUES = 2**16  # a packed stripe of wide data is narrowed to stay in the L2 cache
 _FEW_COLUMNS = 3  # up to here, dot products beat a register block padded to whole vectors
-_CREDIT = 40  # expanding is given up once too many tiles have had to be done again
+_CREDIT = 24  # expanding is given up once too many tiles have had to be done again
 _TILE_SIZE = STRIPE * TILE_HEIGHT + STEP
 
 
@@ -91,6 +91,29 @@ def _pack(rows: View, width: int, depth: int, packed: Any) -> None:
 
 
 @helper
+def _fill(
+    profile: Profile, tile: Tile, packed: View, rows: View, depth: int, expand: bool, x_norms: Any, y_norms: Any
+) -> int:
+    """Compute a tile of K. Gives 1 if expanding its distances worked, and a penalty if it had to be undone."""
+    entries, stride, height, width, lead = tile
+    product = View(entries, stride, 1), rows, height, packed, WIDTH * depth, stride // WIDTH, depth, False
+    rough, credit = profile.shape == DISTANCE, 0
+    if profile.shape == INNER_PRODUCT and profile.first > 0:
+        overlaps(*product)
+    elif profile.shape >= INNER_PRODUCT:
+        inner_products(*product)
+    else:
+        if expand and not (rough and lead < width) and within_reach(profile, rows, height, depth, y_norms):
+            overlaps(*product)
+            to_distances(entries, stride, height, x_norms, y_norms)
+            credit = -3 if rough and lost_digits(entries, stride, height, y_norms) else 1
+        if credit <= 0:
+            squared_distances(*product)
+    apply_profile(profile, entries, entries, height * stride)
+    return credit
+
+
+@helper
 def _multiply_back(tile: Tile, width: int, values: View, columns: int, out: View) -> None:
     """out += tile[:, :width] @ values: the half of a symmetric product that belongs to the rows of Y."""
     if columns <= _FEW_COLUMNS:
@@ -116,7 +139,6 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
     x_norms = advance(sums.at, stripe * wide)
     x_values = View(packed_values, 1, stripe) if columns <= _FEW_COLUMNS else View(packed_values, wide, 1)
     credit = _CREDIT if may_expand(profile, depth) and y.rows.step == 1 else 0
-    overlapping = profile.shape == INNER_PRODUCT and profile.first > 0
     _clear(entries, stripe * TILE_HEIGHT + STEP)
 
     for i0 in range(0, x.size, stripe):
@@ -134,20 +156,8 @@ def sweep(task: Task, x: Side, y: Side, diagonal: bool, y_norms: Any, scratch: i
             width, height = min(whole, lead + TILE_HEIGHT), min(TILE_HEIGHT, y.size - j0)
             stride, mirrored = round_up(width, WIDTH), min(width, lead)
             tile, matrix, panels = Tile(entries, stride, height, width, lead), View(entries, stride, 1), stride // WIDTH
-            rows, values = moved(y.rows, j0, 0), moved(y.values, j0, 0)
-            norms = advance(y_norms, j0)
-            expanded = credit > 0 and within_reach(profile, rows, height, depth, norms)
-            if expanded or overlapping:
-                overlaps(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
-            if expanded:
-                to_distances(entries, stride, height, x_norms, norms)
-                expanded = profile.shape != DISTANCE or not lost_digits(entries, stride, height, norms)
-                credit += 1 if expanded else -3
-            if profile.shape < INNER_PRODUCT and not expanded:
-                squared_distances(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
-            elif profile.shape >= INNER_PRODUCT and not overlapping:
-                inner_products(matrix, rows, height, packed, WIDTH * depth, panels, depth, False)
-            apply_profile(profile, entries, entries, height * stride)
+            values, norms = moved(y.values, j0, 0), advance(y_norms, j0)
+            credit += _fill(profile, tile, packed, moved(y.rows, j0, 0), depth, credit > 0, x_norms, norms)
 
             if operation == MULTIPLY:
                 inner_products(sums, turned(values), columns, matrix, WIDTH, panels, height, True)

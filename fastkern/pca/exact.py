@@ -10,13 +10,14 @@ from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
-from fastkern.models.landmarks import is_definite
+from fastkern.models.definiteness import is_definite
 from fastkern.models.sampling import stream
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
 from fastkern.pca.sketch import Sketch
-from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, block_size, dense_leading, leading
+from fastkern.solvers.davidson import block_size, leading
+from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, dense_leading
 
 _TOLERANCE = 1e-8
 _SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image

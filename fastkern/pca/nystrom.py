@@ -10,8 +10,9 @@ from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
+from fastkern.models.definiteness import is_definite
 from fastkern.models.features import FeatureMap
-from fastkern.models.landmarks import SAMPLINGS, is_definite, most_landmarks, requested, settle
+from fastkern.models.landmarks import SAMPLINGS, most_landmarks, requested, settle
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share

@@ -10,8 +10,9 @@ from fastkern.data.table import Table
 from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
+from fastkern.models.choosing import choose
 from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import choose, most_landmarks
+from fastkern.models.landmarks import most_landmarks
 from fastkern.solvers.eigenpairs import all_eigenpairs
 
 _CORRECTED = 300  # eigenpairs in the preconditioner

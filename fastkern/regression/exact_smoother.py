@@ -10,7 +10,8 @@ from fastkern import evaluation, memory, settings
 from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike, Linear
 from fastkern.memory import Array, Indices
-from fastkern.models.landmarks import choose, most_landmarks
+from fastkern.models.choosing import choose
+from fastkern.models.landmarks import most_landmarks
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
 from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses

@@ -9,20 +9,21 @@ import numpy as np
 from fastkern import arguments, memory, settings
 from fastkern.data.inputs import as_table
 from fastkern.data.preprocessing import METHODS, Preprocessor, learn
-from fastkern.data.statistics import ColumnSummary, summarise
+from fastkern.data.statistics import ColumnSummary, count_equal, summarise
 from fastkern.data.table import Table
-from fastkern.engine.columns import count_equal
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
 from fastkern.memory import Array
 from fastkern.models import rules
-from fastkern.models.landmarks import SAMPLINGS, is_definite, most_landmarks, requested, settle
+from fastkern.models.definiteness import is_definite
+from fastkern.models.landmarks import SAMPLINGS, most_landmarks, requested, settle
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
+from fastkern.regression.hashing import checksum, collapse, row_hashes
 from fastkern.regression.landmark_smoother import LandmarkSmoother
 from fastkern.regression.model import KernelRegression
 from fastkern.regression.response import read_response
-from fastkern.regression.sample import Collapsed, Sample, checksum, collapse, row_hashes
+from fastkern.regression.sample import Collapsed, Sample
 from fastkern.regression.smoother import Choice, Smoother
 from fastkern.regression.terms import Terms
 
@@ -142,7 +143,7 @@ def krls(
 def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSummary) -> Terms:
     """Find the two-valued columns, and warn of one whose scale is set by a single extreme value."""
     numeric, ends, n = list(preprocessor.numeric), np.array([summary.least, summary.greatest]), len(raw)
-    counts = raw.reduce(lambda block: count_equal(block, ends), np.add)
+    counts = count_equal(raw, ends)
     two_valued = counts.sum(axis=0) == n
     if preprocessor.method == "standardize" and n > 10:
         rare = summary.varies & ~two_valued & (counts < n / 4)

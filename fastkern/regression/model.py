@@ -16,10 +16,11 @@ from fastkern.memory import Array, read_only
 from fastkern.models.features import expand
 from fastkern.regression import averages
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
+from fastkern.regression.hashing import checksum
 from fastkern.regression.landmark_smoother import LandmarkSmoother
 from fastkern.regression.report import AverageEffects, Summary
 from fastkern.regression.response import Response
-from fastkern.regression.sample import Collapsed, Sample, checksum
+from fastkern.regression.sample import Collapsed, Sample
 from fastkern.regression.smoother import Smoother
 from fastkern.regression.terms import Effects, Terms, why_no_effects
 
