@@ -20,8 +20,8 @@ from fastkern.engine.compiler import helper
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 REGISTERS = 32 if LANES == 8 or platform.machine().lower() in ("arm64", "aarch64") else 16
-# AMD's cores can add two vectors while they multiply two.
-SEPARATE_ADDERS = (config.CPU_NAME or get_host_cpu_name()).startswith("znver")
+# AMD's cores can add two vectors while they multiply two. Making use of that takes 32 registers.
+SEPARATE_ADDERS = REGISTERS == 32 and (config.CPU_NAME or get_host_cpu_name()).startswith("znver")
 # A Vector spans two registers, so that each operation on it is two independent instructions.
 WIDTH = 2 * LANES
 
