@@ -52,6 +52,8 @@ JOBS = [
     (12_000, 10, "fk.kernel_pca(X, 10).reconstruct(X[:200])", "n * (d + 20)"),
     (800, 5, "(f := fk.krls(X, y)).summary(), f.predict_se(X)", "n * (2 * d + 5)"),
     (1250, 5, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
+    (1380, 10, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X)", "n * (2 * d + 5)"),
+    (1250, 60, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
     (8000, 5, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X[:99])", "n * (2 * d + 5)"),
     (100_000, 5, "(f := fk.krls(X, y)).summary(), f.marginal_effects(), f.predict_se(X)", "n * (2 * d + 4)"),
 ]

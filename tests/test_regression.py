@@ -176,6 +176,23 @@ def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion, mon
         assert_allclose(ratios.mean() if scatters else ratios, 1, rtol=0.02)
 
 
+def test_errors_are_exact_where_there_is_room_for_k_but_not_for_its_copy(rng):
+    X, cluster = rng.normal(size=(1500, 10)), np.arange(1500) % 40
+    y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.normal(0, 0.3, 1500)
+
+    def report(fit):
+        clustered = fit.average_effects(cluster=cluster).std_error
+        return clustered, [fit.loo_mse, *fit.average_effects().std_error, *fit.predict_se(X[:5] + 0.1)]
+
+    with fk.options(memory=40e6):
+        tight = fk.krls(X, y, penalty=0.05)
+        (clustered, others), again = report(tight), report(tight)
+    expected = report(fk.krls(X, y, penalty=0.05))
+    assert_allclose(others, expected[1], rtol=1e-8)
+    assert_allclose(clustered, expected[0], rtol=0.02)
+    assert np.array_equal(clustered, again[0])
+
+
 @pytest.mark.parametrize("criterion", ["loo", "gcv"])
 def test_the_walk_by_inverses_ends_where_all_eigenpairs_do(rng, criterion, monkeypatch):
     X = rng.normal(size=(1300, 10))

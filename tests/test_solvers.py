@@ -6,7 +6,7 @@ from scipy import stats
 import fastkern as fk
 from fastkern.engine.small_eigenproblems import eigh
 from fastkern.solvers import student
-from fastkern.solvers.cholesky import Cholesky
+from fastkern.solvers.cholesky import Cholesky, gram_diagonals
 from fastkern.solvers.conjugate_gradients import conjugate_gradients
 from fastkern.solvers.davidson import leading
 from fastkern.solvers.descent import descend
@@ -26,9 +26,11 @@ def test_cholesky_matches_lapack(rng, n, least):
     factor = Cholesky(A.copy())
     assert_allclose(factor.lower, np.linalg.cholesky(A), atol=1e-12)
     assert_allclose(A @ factor.solve(B), B, atol=1e-7)
-    assert_allclose(factor.inverse() @ factor.lower, np.eye(n), atol=1e-10)
-    inverse = 3 * np.linalg.inv(A)
-    assert_allclose(np.hstack(factor.inverse_diagonals(3)).T, [np.diag(inverse), np.diag(inverse @ inverse)], rtol=1e-8)
+    assert_allclose(factor.copy().into_inverse() @ factor.lower, np.eye(n), atol=1e-10)
+    inverse = np.linalg.inv(A)
+    assert_allclose(
+        np.hstack(gram_diagonals(factor.into_inverse())).T, [np.diag(inverse), np.diag(inverse @ inverse)], rtol=1e-8
+    )
 
 
 def test_small_eigenproblems_match_lapack(rng):

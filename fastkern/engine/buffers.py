@@ -23,7 +23,7 @@ _spare: ContextVar[defaultdict[int, list[bytearray]] | None] = ContextVar("fastk
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.scratch = np.empty(2**18)
+        self.scratch = np.empty(2**17 + 2**12)
 
 
 per_thread = _PerThread()

@@ -12,7 +12,7 @@ Cut = tuple[int, int]
 WHOLE = (1, 1)
 _PIECE = 1e4  # the least nanoseconds that are worth handing to a helper
 _PIECES_A_THREAD = 8
-_LAYER_VALUES = 2**19
+_LAYER_VALUES = 2**18
 
 
 def _square(rows: int, time: float, most: int) -> Cut:

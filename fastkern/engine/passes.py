@@ -26,7 +26,7 @@ _SHORT_PASS = 6e7  # up to here, the threads share a pass in compiled code, not 
 _TASKS, _TASKS_A_THREAD = 24, 15
 _CACHED_VALUES = 2**19  # how much of Y a task sweeps repeatedly
 _WIDEST_FUSED = 256  # the columns whose running sums stay in the L2 cache
-_SHORT_VALUES = 2**18  # in the right-hand sides of a short pass, which holds several layers of them
+_SHORT_VALUES = 2**16  # in the right-hand sides of a short pass, which holds several layers of them
 
 
 class _Grid:

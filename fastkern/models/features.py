@@ -70,11 +70,12 @@ class FeatureMap:
     def _triangular(cls, kernel: KernelLike, landmarks: Array, small: float) -> "FeatureMap":
         matrix = evaluation.block(kernel, landmarks)
         largest = np.abs(matrix).sum(axis=1).max()  # at least d₁
-        basis = Cholesky(matrix).inverse().T
+        factor = Cholesky(matrix)
+        values, basis = np.einsum("ij,ij->j", factor.lower, factor.lower), factor.into_inverse().T
         least = 1 / np.einsum("ij,ij->", basis, basis)  # at most dₘ
         if not least > small * largest:
             raise np.linalg.LinAlgError("some eigenvalue may be small")
-        return cls(kernel, landmarks, np.einsum("ij,ij->j", matrix, matrix), basis)
+        return cls(kernel, landmarks, values, basis)
 
     @property
     def rank(self) -> int:

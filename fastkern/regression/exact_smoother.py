@@ -23,12 +23,15 @@ from fastkern.solvers.eigenpairs import EIGH_COPIES
 
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
+_MATRIX_SHARE = 0.78  # of the memory, for K where standard errors would otherwise take hundreds of solves
+_SLACK = 2**20  # values that the allocator may keep from earlier steps
 _FIRST_RANK = 400
 # What a factor misses of the average point, as a share of the penalty. Past the last two, the solves for
 # sampled leverages cost more than a larger factor does.
 _NO_TAIL, _ENLARGED_TAIL, _REPORT_TAIL, _SEARCH_TAIL = 2e-4, 0.02, 0.08, 1.0
 _WALK_TAIL = 0.8  # below this, the guess is a few inverses from the best penalty: quicker than all eigenpairs
 _VECTORS = 64  # of the points' length, held at once by a fit
+_VECTORS_A_COLUMN = 20  # and by average effects, for each column of X
 
 
 class Plan(NamedTuple):
@@ -51,13 +54,17 @@ class ExactSmoother(Smoother):
         )
         low_rank = isinstance(kernel, Linear) and n > 4 * sample.table.width + 200
         self._direct = n <= _LARGEST_DIRECT and 2.5 * n * n <= budget and not low_rank
+        self._matrix_fits = (
+            n * (n + _VECTORS_A_COLUMN * sample.table.width) + _SLACK <= _MATRIX_SHARE * budget and not low_rank
+        )
         self._full_fits = (EIGH_COPIES + 1.5) * n * n <= budget and not low_rank
         if self._full_fits and n <= _ALWAYS_FULL:
             self.plan = plan._replace(full=True)
         self._factor_memory = max(plan.memory - 8 * _VECTORS * n, plan.memory // 2)
         self._usual_rank = 12 * math.sqrt(n)  # for one solve, more would cost more than the passes that it saves
         self._source: FullSpectrum | CorrectedFactor | None = None
-        self._system: System | None = None
+        self._system: DirectSystem | None = None
+        self._stored: dict[float, bool] = {}
         self._known: dict[float, tuple[Leverages, Diagnostics]] = {}
 
     def _pivots(self, rank: float, penalty: float, tail: float = _NO_TAIL) -> Array:
@@ -124,37 +131,54 @@ class ExactSmoother(Smoother):
         self._source, self.plan = source, self.plan._replace(landmarks=source.factor.anchors)
         return source.search(criterion)
 
-    def _new_system(self, penalty: float) -> System:
-        if self._direct:
-            return DirectSystem(self.sample, self.kernel, penalty)
-        return IterativeSystem(self.sample, self._factor(penalty).factor, penalty)
+    def _stores_matrix(self, penalty: float) -> bool:
+        """Whether leverages and standard errors come from a Cholesky factor."""
+        if penalty not in self._stored:
+            self._stored[penalty] = self._direct or (
+                self._matrix_fits and self._factor(penalty).mean_tail > _REPORT_TAIL * penalty
+            )
+        return self._stored[penalty]
+
+    def _direct_system(self, penalty: float) -> DirectSystem:
+        if not self._direct:
+            self._source = None  # there is no room for both
+        if self._system is None or self._system.penalty != penalty:
+            self._system = DirectSystem(self.sample, self.kernel, penalty)
+        return self._system
 
     def system(self, penalty: float) -> System:
-        if (found := self._system) is None or found.penalty != penalty or not self._direct:
-            found = self._new_system(penalty)
-            self._system = found if self._direct else None
-        return found
+        """For standard errors. A Cholesky factor is kept for the next ones."""
+        if self._stores_matrix(penalty):
+            return self._direct_system(penalty)
+        return IterativeSystem(self.sample, self._factor(penalty).factor, penalty)
 
     def fit(self, penalty: float) -> tuple[Array, Array]:
-        if self._direct and (small := self._low_rank_factor(penalty)) is not None:
-            system: System = IterativeSystem(self.sample, small.factor, penalty)
+        factor = self._low_rank_factor(penalty) if self._direct else self._factor(penalty)
+        system: System
+        if factor is not None:
+            system = IterativeSystem(self.sample, factor.factor, penalty)
         else:  # a large Cholesky factor is kept only once standard errors have been asked for
-            system = self.system(penalty) if self.plan.full else self._new_system(penalty)
+            system = self.system(penalty) if self.plan.full else DirectSystem(self.sample, self.kernel, penalty)
         coefficients, fitted = system.fit(self.sample.target)
         return coefficients, fitted[self.sample.owners]
 
     def leverages(self, penalty: float) -> tuple[Leverages, Diagnostics]:
         if penalty not in self._known:
-            if not self._direct:
+            if self._stores_matrix(penalty):
+                system = self._direct_system(penalty)
+                self._system = system if self._direct else None  # otherwise there is no room for a copy to invert
+                self._known[penalty] = from_inverse(system, keep=self._direct)
+            else:
                 self._enlarge_factor(penalty, _REPORT_TAIL)
-            system = self.system(penalty) if self._direct else None
-            self._known[penalty] = (
-                from_inverse(system) if isinstance(system, DirectSystem) else self._factor(penalty).at(penalty)
-            )
+                self._known[penalty] = self._factor(penalty).at(penalty)
         return self._known[penalty]
 
     def factor_rows(self, points: Indices, penalty: float) -> Array:
         """Rows of F, where R² ≈ I − F·Fᵀ."""
+        if not self._direct and self._system is not None:
+            # The largest factor takes its place, less what the allocator has kept of the solves' memory.
+            self._system, self._factor_memory = None, min(self._factor_memory, int(_MATRIX_SHARE * self.plan.memory))
+            self._enlarge_factor(penalty, _REPORT_TAIL)
         if not (self._direct and self._full_fits):
             return self._factor(penalty).factor_rows(points, penalty)
         if not isinstance(source := self._source, FullSpectrum):
@@ -166,7 +190,8 @@ class ExactSmoother(Smoother):
 
     def uncertainty(self, penalty: float, posterior: bool) -> Callable[[Array], Array]:
         system, n = self.system(penalty), len(self.anchors)
-        step = max(1, min(1024, memory.budget() // (8 * n)) if self._direct else min(128, memory.budget() // (48 * n)))
+        most, copies = (1024, 8 if self._direct else 32) if isinstance(system, DirectSystem) else (128, 48)
+        step = max(1, min(most, memory.budget() // (copies * n)))
 
         def some(rows: Array) -> Array:
             similarities = evaluation.block(self.kernel, self.anchors, rows)
@@ -189,19 +214,19 @@ class _PointSpace(Space):
     """A vector has an entry for each point, which its rows divide in proportion to √weight."""
 
     def __init__(self, smoother: ExactSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
-        self.sample, self.smoother = smoother.sample, smoother
+        self.sample, self.smoother, self.penalty = smoother.sample, smoother, penalty
         self.noise_share = smoother.leverages(penalty)[0].noise_share
-        self.system = system = smoother.system(penalty)
-        self.trend, self.response = system.roots * trend(system.points), system.roots * self.sample.target
+        self.roots = np.sqrt(self.sample.mass)
+        self.trend, self.response = self.roots * trend(smoother.anchors), self.roots * self.sample.target
 
     def inner(self, A: Array, B: Array) -> Array:
         return matmul(A.T, B)
 
     def residualise(self, V: Array) -> Array:
-        return self.system.penalty * self.system.solve(V)
+        return self.penalty * self.smoother.system(self.penalty).solve(V)
 
     def plug_in(self, H: Array) -> Array:
-        return self.system.solve(self.system.roots * H)
+        return self.smoother.system(self.penalty).solve(self.roots * H)
 
     def _rows(self, rows: Indices | slice, V: Array, factor: Array | None) -> Rows:
         sample = self.sample
@@ -214,7 +239,7 @@ class _PointSpace(Space):
 
     def at_rows(self, rows: Indices, V: Array) -> Rows:
         points, inverse = np.unique(self.sample.owners[rows], return_inverse=True)
-        return self._rows(rows, V, self.smoother.factor_rows(points, self.system.penalty)[inverse])
+        return self._rows(rows, V, self.smoother.factor_rows(points, self.penalty)[inverse])
 
     def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
         step = max(1, 2**16 // V.shape[1])

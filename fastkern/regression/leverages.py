@@ -14,7 +14,8 @@ from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
 from fastkern.regression.system import DirectSystem, weighted_matrix
-from fastkern.solvers.conjugate_gradients import column_norms
+from fastkern.solvers.cholesky import gram_diagonals
+from fastkern.solvers.conjugate_gradients import column_products
 from fastkern.solvers.descent import descend
 from fastkern.solvers.eigenpairs import all_eigenpairs
 
@@ -34,15 +35,19 @@ def diagnose(sample: Collapsed, residuals: Array, found: Leverages) -> Diagnosti
     return Diagnostics(loo, rss, np.sum(1 - found.slack), sample.size - np.sum(1 - found.noise_share))
 
 
-def _diagnose_directly(system: DirectSystem, found: Leverages) -> Diagnostics:
+def _residuals_and_root(system: DirectSystem, keep: bool) -> tuple[Array, Array]:
+    """The points' residuals, and F with R = FᵀF. Unless it is to be kept, the system is used up."""
     roots = system.roots
     residuals = system.penalty * system.solve(roots * system.sample.target) / np.where(roots > 0, roots, 1.0)
-    return diagnose(system.sample, residuals, found)
+    root = (system.cholesky.copy() if keep else system.cholesky).into_inverse()
+    root *= system.penalty**0.5
+    return residuals, root
 
 
-def from_inverse(system: DirectSystem) -> tuple[Leverages, Diagnostics]:
-    found = Leverages(*system.cholesky.inverse_diagonals(system.penalty))
-    return found, _diagnose_directly(system, found)
+def from_inverse(system: DirectSystem, keep: bool) -> tuple[Leverages, Diagnostics]:
+    residuals, root = _residuals_and_root(system, keep)
+    found = Leverages(*gram_diagonals(root))
+    return found, diagnose(system.sample, residuals, found)
 
 
 def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, guess: float, grid: Array) -> Choice:
@@ -55,9 +60,9 @@ def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, gu
     def log_loss(step: float) -> tuple[float, Array]:
         if not grid[0] <= start * _STEP**step <= grid[-1]:
             return math.inf, np.zeros(0)
-        system = DirectSystem(sample, kernel, start * _STEP**step)
-        slack = system.penalty * column_norms(system.cholesky.inverse())[:, None] ** 2
-        found = _diagnose_directly(system, Leverages(slack, slack))  # no loss depends on the second
+        residuals, root = _residuals_and_root(DirectSystem(sample, kernel, start * _STEP**step), keep=False)
+        slack = column_products(root, root)[:, None]
+        found = diagnose(sample, residuals, Leverages(slack, slack))  # no loss depends on the second
         return math.log(found.loss(criterion, sample.size)), np.zeros(0)
 
     step, limit = descend(log_loss, lambda steps: False, math.log(grid[-1] / start, _STEP))

@@ -1,5 +1,7 @@
 """Blocked Cholesky in place, with the triangular solves that NumPy lacks."""
 
+import copy
+
 import numpy as np
 
 from fastkern.engine.columns import largest
@@ -76,32 +78,39 @@ class Cholesky:
         self._backward(X := self.half_solve(B), 0, len(B))
         return X
 
-    def _invert(self, out: Array, start: int, stop: int) -> None:
+    def copy(self) -> "Cholesky":
+        twin = copy.copy(self)
+        twin.lower = self.lower.copy()
+        return twin
+
+    def _invert(self, start: int, stop: int) -> None:
+        L = self.lower
         if stop - start <= _PANEL:
-            out[start:stop, start:stop] = self.inverses[start]
+            L[start:stop, start:stop] = self.inverses[start]
             return
-        self._invert(out, start, middle := _middle(start, stop))
-        self._invert(out, middle, stop)
-        for at in range(start, middle, _STRIP):  # strips skip most of the zeros
+        self._invert(start, middle := _middle(start, stop))
+        for at in range(start, middle, _STRIP):  # strips skip most of the zeros, and need only those to their right
             strip = slice(at, min(at + _STRIP, middle))
-            subtract_product(out[middle:stop, strip], self.lower[middle:stop, at:middle], out[at:middle, strip])
-        self._forward(out[:, start:middle], middle, stop)
+            L[middle:stop, strip] = matmul(L[middle:stop, at:middle], -L[at:middle, strip])
+        self._forward(L[:, start:middle], middle, stop)
+        self._invert(middle, stop)
 
-    def inverse(self) -> Array:
-        """L⁻¹."""
-        self._invert(out := np.zeros(self.lower.shape), 0, len(out))
-        return out
+    def into_inverse(self) -> Array:
+        """L⁻¹, in the place of L. The factor cannot be used afterwards."""
+        self._invert(0, len(self.lower))
+        inverse = self.lower
+        del self.lower
+        return inverse
 
-    def inverse_diagonals(self, scale: float) -> tuple[Array, Array]:
-        """The diagonals of scale·matrix⁻¹ and of its square, as columns."""
-        root = self.inverse()
-        root *= scale**0.5
-        first, second = np.zeros((2, len(root)))
-        for start in range(0, len(root), _STRIP // 2):
-            # The inverse's entries in these columns, down to their diagonal.
-            columns = slice(start, stop := start + _STRIP // 2)
-            strip = matmul(root[start:, :stop].T, root[start:, columns])
-            first[columns] = strip[start:].diagonal()
-            second[columns] += np.einsum("ij,ij->j", strip, strip)
-            second[:start] += np.einsum("ij,ij->i", strip[:start], strip[:start])
-        return first[:, None], second[:, None]
+
+def gram_diagonals(root: Array) -> tuple[Array, Array]:
+    """For a lower triangular root, the diagonals of rootᵀ·root and of its square, as columns."""
+    first, second = np.zeros((2, len(root)))
+    for start in range(0, len(root), _STRIP // 2):
+        # The product's entries in these columns, down to their diagonal.
+        columns = slice(start, stop := start + _STRIP // 2)
+        strip = matmul(root[start:, :stop].T, root[start:, columns])
+        first[columns] = strip[start:].diagonal()
+        second[columns] += np.einsum("ij,ij->j", strip, strip)
+        second[:start] += np.einsum("ij,ij->i", strip[:start], strip[:start])
+    return first[:, None], second[:, None]

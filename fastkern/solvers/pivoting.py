@@ -1,6 +1,7 @@
 """Randomly pivoted Cholesky: the rows that best span a positive semi-definite matrix."""
 
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fastkern.engine.dense import matmul, subtract_product
 from fastkern.engine.small_cholesky import thinned_inverse
 from fastkern.memory import Array, Indices
 
-_PROPOSALS = 96
+_PROPOSALS, _SLAB = 96, 128
 _ROUNDING = 1e-12  # a residual this far below its diagonal entry is noise
 
 
@@ -26,7 +27,7 @@ def random_pivots(
     stops once that sums to `tolerance`. Pivots are proposed in blocks and thinned by rejection,
     which keeps the distribution of drawing them one at a time.
     """
-    factor = np.empty((rank, len(diagonal)))
+    factor = [np.empty((0, len(diagonal)))]  # in slabs, which fit into memory that earlier steps have freed
     residual, pivots = diagonal.copy(), np.empty(0, dtype=np.intp)
     while (done := len(pivots)) < rank:
         residual[residual <= _ROUNDING * diagonal] = 0.0
@@ -35,15 +36,17 @@ def random_pivots(
             break
         count = min(_PROPOSALS, 2 * (rank - done) + 8)
         proposed = mass.searchsorted(rng.random(count) * mass[-1], side="right")
-        known = factor[:done, proposed].T
+        known = np.vstack([slab[:, proposed] for slab in factor]).T
         core = entries(proposed, proposed) - matmul(known, known.T)
         bars = np.maximum(rng.random(count) * residual[proposed], _ROUNDING * diagonal[proposed])
         residual[proposed] = np.minimum(residual[proposed], core.diagonal())
         accepted, inverse = thinned_inverse(core, bars, rank - done)
         if len(accepted):
             rows = entries(proposed[accepted], slice(None))
-            subtract_product(rows, known[accepted], factor[:done])
-            factor[done : done + len(accepted)] = rows = matmul(inverse, rows)
+            for slab, stop in zip(factor, accumulate(map(len, factor)), strict=True):
+                subtract_product(rows, known[accepted, stop - len(slab) : stop], slab)
+            rows = matmul(inverse, rows)
+            factor.append(np.vstack([factor.pop(), rows]) if len(factor[-1]) < _SLAB else rows)
             residual -= np.einsum("ij,ij->j", rows, rows)
             pivots = np.append(pivots, proposed[accepted])
             residual[pivots] = 0.0
