@@ -206,7 +206,8 @@ def test_the_walk_by_inverses_ends_where_all_eigenpairs_do(rng, criterion, monke
 
 
 @pytest.mark.parametrize(("memory", "factor"), [(100e6, "none"), (75e6, "enlarged")])
-def test_nearly_noise_free_data_gets_the_best_penalty(rng, memory, factor):
+def test_nearly_noise_free_data_gets_the_best_penalty(rng, memory, factor, monkeypatch):
+    monkeypatch.setattr(exact_smoother, "_LARGEST_INVERTED", 0)  # the enlarged factor is to give the report too
     X = rng.uniform(-2, 2, (2000, 5))
     y = np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.003, 2000)
     with fk.options(memory=memory):

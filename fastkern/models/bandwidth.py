@@ -218,7 +218,8 @@ def maxvar_bandwidth(
 def median_bandwidth(X: Any) -> float:
     """The square of the exact median of the non-zero distances between rows.
 
-    It takes two or three passes of O(n²·d) time, and O(n) memory.
+    It takes two or three passes of O(n²·d) time, and O(n) memory. Few or wide rows take one pass,
+    if their distances fit in half of the working memory.
 
     >>> median_bandwidth([[0.0], [1.0], [3.0]])
     4.0

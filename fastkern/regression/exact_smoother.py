@@ -23,6 +23,7 @@ from fastkern.solvers.eigenpairs import EIGH_COPIES
 
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
+_LARGEST_INVERTED = 10_000  # and beyond this, the solves for sampled leverages beat an inverse
 _MATRIX_SHARE = 0.78  # of the memory, for K where standard errors would otherwise take hundreds of solves
 _SLACK = 2**20  # values that the allocator may keep from earlier steps
 _FIRST_RANK = 400
@@ -54,9 +55,8 @@ class ExactSmoother(Smoother):
         )
         low_rank = isinstance(kernel, Linear) and n > 4 * sample.table.width + 200
         self._direct = n <= _LARGEST_DIRECT and 2.5 * n * n <= budget and not low_rank
-        self._matrix_fits = (
-            n * (n + _VECTORS_A_COLUMN * sample.table.width) + _SLACK <= _MATRIX_SHARE * budget and not low_rank
-        )
+        with_effects = n * (n + _VECTORS_A_COLUMN * sample.table.width) + _SLACK
+        self._matrix_fits = n <= _LARGEST_INVERTED and with_effects <= _MATRIX_SHARE * budget and not low_rank
         self._full_fits = (EIGH_COPIES + 1.5) * n * n <= budget and not low_rank
         if self._full_fits and n <= _ALWAYS_FULL:
             self.plan = plan._replace(full=True)
