@@ -23,7 +23,7 @@ from fastkern.solvers.eigenpairs import EIGH_COPIES
 
 _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
-_LARGEST_INVERTED = 10_000  # and beyond this, the solves for sampled leverages beat an inverse
+_LARGEST_INVERTED = 10_000  # however much memory there is, since an inverse's time grows as n³
 _MATRIX_SHARE = 0.78  # of the memory, for K where standard errors would otherwise take hundreds of solves
 _SLACK = 2**20  # values that the allocator may keep from earlier steps
 _FIRST_RANK = 400
