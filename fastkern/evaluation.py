@@ -16,7 +16,7 @@ from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.kernels import Kernel, KernelLike, Linear, Radial
 from fastkern.memory import Array
 
-__all__ = ["block", "both_products", "diagonal", "matmul", "moments", "operator", "product", "worth_storing"]
+__all__ = ["block", "both_products", "diagonal", "moments", "operator", "product", "worth_storing"]
 
 
 def _call(function: Callable[[Array, Array], Any], X: Array, Y: Array) -> Array:

@@ -18,7 +18,7 @@ from fastkern.engine.blocks import CompiledBlocks, visit
 from fastkern.engine.compiler import array, entry
 from fastkern.engine.profiles import DISTANCE, PROFILE, STEP, Profile, apply_profile
 from fastkern.engine.reducers import BIN_SHIFT
-from fastkern.engine.simd import WIDTH, address_of, fma, load, splat, total
+from fastkern.engine.simd import WIDTH, address_of, dot, fma, load, splat, total
 from fastkern.memory import Array
 
 _DISTANCES = CompiledBlocks(Profile(DISTANCE))
@@ -49,10 +49,7 @@ def _weighted_variances(profile: Profile, scales: Any, offsets: Any, distances: 
     for k in range(len(scales)):
         scaled = Profile(profile.shape, scales[k], profile.first, profile.second, offsets[k])
         apply_profile(scaled, address_of(distances), values, count)
-        sums, squares = splat(0.0), splat(0.0)
-        for i in range(0, count, WIDTH):
-            sums = fma(load(values, i), load(weights, i), sums)
-        mean = total(sums)
+        mean, squares = dot(values, weights, count), splat(0.0)
         for i in range(0, count, WIDTH):
             deviation = load(values, i) - mean
             squares = fma(deviation * deviation, load(weights, i), squares)

@@ -7,28 +7,19 @@ from numba import types
 
 from fastkern.engine.compiler import array, entry, helper
 from fastkern.engine.copies import View, view_of
-from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, splat, store, total
+from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, dot, load, store
 
 _MATRIX = array(2, writable=True)
-
-
-@helper
-def _dot(first: Any, second: Any, count: int) -> Any:
-    sums = splat(0.0)
-    for i in range(0, count, WIDTH):
-        sums = fma(load(first, i), load(second, i), sums)
-    return total(sums)
 
 
 @helper
 def _remove(vector: Any, basis: View, rows: int, overlaps: Any) -> Any:
     """Take the first rows of the basis out of the vector, and give the squared length of what is left."""
     for k in range(rows):
-        overlaps[k] = -_dot(advance(basis.at, k * basis.row), vector, basis.row)
+        overlaps[k] = -dot(advance(basis.at, k * basis.row), vector, basis.row)
     for k in range(rows):
-        for i in range(0, basis.row, WIDTH):
-            store(vector, i, fma(load(basis.at, k * basis.row + i), overlaps[k], load(vector, i)))
-    return _dot(vector, vector, basis.row)
+        add_multiple(vector, advance(basis.at, k * basis.row), overlaps[k], 0, basis.row)
+    return dot(vector, vector, basis.row)
 
 
 @entry(_MATRIX, _MATRIX, _MATRIX, types.int64, types.int64)
@@ -44,8 +35,8 @@ def extend(matrix: Any, basis: Any, work: Any, start: int, stop: int) -> None:
     for k in range(start, stop):
         current, fresh = advance(rows.at, k * row), advance(rows.at, (k + 1) * row)
         for i in range(n):
-            image[i] = _dot(advance(a, i * row), current, row)
-        diagonal[k] = _dot(image, current, row)
+            image[i] = dot(advance(a, i * row), current, row)
+        diagonal[k] = dot(image, current, row)
         recent = View(advance(current, -row if k else 0), row, 1)
         before = _remove(image, recent, min(k + 1, 2), overlaps)
         squares = _remove(image, rows, k + 1, overlaps)

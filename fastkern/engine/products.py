@@ -47,7 +47,7 @@ def _overlap(builder: Any, a: list[Any], b: list[Any]) -> list[tuple[Any, Any]]:
     for subtractions. Adders of their own do those at no cost.
     """
     if len(a) == 1:
-        return [(a[0], b[0])]
+        return _plain(builder, a, b)
     # In the other order, LLVM runs out of registers.
     return [(a[2], b[2]), (builder.fsub(a[0], b[1]), builder.fsub(b[0], a[1]))]
 
@@ -122,8 +122,8 @@ def _product(name: str, width: int, factors: Factors, run: int = 1) -> Any:
 squared_distances = _product("squared_distances", WIDTH, _difference)
 inner_products = _product("inner_products", WIDTH, _plain)
 narrow_inner_products = _product("narrow_inner_products", LANES, _plain)
-overlaps = _product("overlaps", WIDTH, _overlap, _OVERLAP_RUN)
 # The runs of these three need dense rows in `left` too, and packed panels.
+overlaps = _product("overlaps", WIDTH, _overlap, _OVERLAP_RUN)
 # S(a, a) for the rows of `left`, and S(b, b) for the lanes of one panel.
 row_norms = _product("row_norms", 1, lambda builder, a, b: _overlap(builder, a, a), _OVERLAP_RUN)
 panel_norms = _register_block(1, WIDTH, lambda builder, a, b: _overlap(builder, b, b), _OVERLAP_RUN)

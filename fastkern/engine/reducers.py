@@ -16,6 +16,7 @@ from fastkern.engine.simd import (
     advance,
     any_between,
     bits_of,
+    dot,
     fma,
     keep_first,
     load,
@@ -158,7 +159,4 @@ def tally_range(entries: Tile, x_counts: Any, y_counts: Any, table: Any, low: fl
 def add_row_products(tile: Tile, width: int, vector: Any, out: View) -> None:
     """out[j] += tile[j, :width] · vector, where the vector is zero beyond the tile's real width."""
     for j in range(tile.height):
-        sums = splat(0.0)
-        for i in range(0, width, WIDTH):
-            sums = fma(load(tile.at, j * tile.stride + i), load(vector, i), sums)
-        out.at[j * out.row] += total(sums)
+        out.at[j * out.row] += dot(advance(tile.at, j * tile.stride), vector, width)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-from fastkern.engine.compiler import helper
+from fastkern.engine.compiler import helper, inlined
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
@@ -159,3 +159,19 @@ def any_between(builder: Any, x: Any, low: Any, high: Any) -> Any:
     """Whether low <= x < high in some lane."""
     inside = builder.and_(builder.fcmp_ordered(">=", x, low), builder.fcmp_ordered("<", x, high))
     return builder.icmp_unsigned("!=", builder.bitcast(inside, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+
+@inlined
+def dot(first: Any, second: Any, count: int) -> Any:
+    """Σ first·second, over the whole vectors that cover `count` values."""
+    sums = splat(0.0)
+    for i in range(0, count, WIDTH):
+        sums = fma(load(first, i), load(second, i), sums)
+    return total(sums)
+
+
+@inlined
+def add_multiple(target: Any, source: Any, factor: float, start: int, stop: int) -> None:
+    """target += factor·source, over the whole vectors that cover [start, stop)."""
+    for i in range(start - start % WIDTH, stop, WIDTH):
+        store(target, i, fma(load(source, i), factor, load(target, i)))

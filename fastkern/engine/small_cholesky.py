@@ -8,7 +8,7 @@ from numba import types
 
 from fastkern.engine.buffers import padded
 from fastkern.engine.compiler import array, entry
-from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, store
+from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, load, store
 from fastkern.memory import Array, Indices
 
 
@@ -25,9 +25,7 @@ def _eliminate(matrix: Any, bars: Any, most: int) -> None:
         for i in range(0, row, WIDTH):
             store(pivot, i, load(pivot, i) * scale)
         for j in range(k + 1, n):
-            line, factor = advance(a, j * row), -pivot[j]
-            for i in range(j - j % WIDTH, n + k + 1, WIDTH):
-                store(line, i, fma(load(pivot, i), factor, load(line, i)))
+            add_multiple(advance(a, j * row), pivot, -pivot[j], j, n + k + 1)
         for j in range(k):
             pivot[j] = 0.0
 

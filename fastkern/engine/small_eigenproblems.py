@@ -11,18 +11,11 @@ import numpy as np
 
 from fastkern.engine.buffers import padded
 from fastkern.engine.compiler import array, entry, helper
-from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, store
+from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, fma, load, store
 from fastkern.memory import Array
 
 _MATRIX, _VECTOR = array(2, writable=True), array(1, writable=True)
 _EPSILON = 2.0**-53
-
-
-@helper
-def _add_multiple(target: Any, source: Any, factor: float, start: int, stop: int) -> None:
-    """target += factor·source, over the whole vectors that cover [start, stop)."""
-    for i in range(start - start % WIDTH, stop, WIDTH):
-        store(target, i, fma(load(source, i), factor, load(target, i)))
 
 
 @helper
@@ -39,16 +32,16 @@ def _tridiagonalise(a: Any, basis: Any, n: int, row: int, couplings: Any, v: Any
         scale = 1 / (squares - couplings[k] * v[k + 1])
         v[k + 1] -= couplings[k]
         for i in range(k + 1, n):
-            _add_multiple(w, advance(a, i * row), scale * v[i], k, n)
-            _add_multiple(u, advance(basis, i * row), scale * v[i], 0, n)
+            add_multiple(w, advance(a, i * row), scale * v[i], k, n)
+            add_multiple(u, advance(basis, i * row), scale * v[i], 0, n)
         overlap = 0.0
         for i in range(k + 1, n):
             overlap += v[i] * w[i]
-        _add_multiple(w, v, -overlap * scale / 2, k, n)
+        add_multiple(w, v, -overlap * scale / 2, k, n)
         for i in range(k + 1, n):
-            _add_multiple(advance(a, i * row), w, -v[i], k, n)
-            _add_multiple(advance(a, i * row), v, -w[i], k, n)
-            _add_multiple(advance(basis, i * row), u, -v[i], 0, n)
+            add_multiple(advance(a, i * row), w, -v[i], k, n)
+            add_multiple(advance(a, i * row), v, -w[i], k, n)
+            add_multiple(advance(basis, i * row), u, -v[i], 0, n)
 
 
 @helper

@@ -1,7 +1,7 @@
 """Sharing one compiled call among threads, without the GIL.
 
 The caller posts a job on a board and takes pieces of it. Helpers that are watching the board take
-pieces too, and join within a microsecond, where a task on the pool takes a hundred to hand over.
+pieces too, with none of the 0.1 ms that a task on the pool takes to hand over.
 Nobody waits for a helper that has not come.
 """
 

@@ -13,7 +13,7 @@ from fastkern.models import rules
 from fastkern.models.definiteness import is_definite
 from fastkern.models.sampling import stream
 from fastkern.pca.axes import Axes
-from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
+from fastkern.pca.fitting import Spectrum, Training, centre_in_place, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
 from fastkern.pca.sketch import Sketch
 from fastkern.solvers.davidson import block_size, leading
@@ -88,9 +88,7 @@ class _Operator:
 def _directly(kernel: KernelLike, rows: Array, center: bool, count: int) -> tuple[Array, Array, Array, Array]:
     """The `count` largest eigenvalues, their vectors, the centred K applied to those, and K's row means."""
     matrix = evaluation.block(kernel, rows)
-    means = matrix.mean(axis=0) * center
-    matrix -= means[:, None]
-    matrix -= means - means.mean()
+    means = centre_in_place(matrix) if center else np.zeros(len(rows))
     values, vectors = dense_leading(matrix, count)
     return values, vectors, vectors * values, means
 
@@ -98,7 +96,7 @@ def _directly(kernel: KernelLike, rows: Array, center: bool, count: int) -> tupl
 def _by_iteration(
     table: Table, kernel: KernelLike, count: int, capacity: int, center: bool, definite: bool, seed: int
 ) -> tuple[Array, Array, Array, Array]:
-    """The same without storing K."""
+    """The same from products with K."""
     n, rows, block = len(table), table.dense(), block_size(count)
     # If K is stored, passes cost less than a sketch that saves some of them.
     wanted = definite and not evaluation.worth_storing(kernel, rows)

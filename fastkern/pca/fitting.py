@@ -59,6 +59,14 @@ def components_to_keep(ncomp: int | float, values: Array, scale: float, trace: f
     return min(available, int(shares.searchsorted(ncomp)) + 1)
 
 
+def centre_in_place(matrix: Array) -> Array:
+    """Doubly centre a kernel matrix, and give the row means that it had."""
+    means: Array = matrix.mean(axis=0)
+    matrix -= means[:, None]
+    matrix -= means - means.mean()
+    return means
+
+
 class Spectrum(NamedTuple):
     """What a method finds, before signs are fixed."""
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastkern import arguments, evaluation
 from fastkern.data.table import Table
+from fastkern.engine.dense import matmul
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
 from fastkern.memory import Array
@@ -15,7 +16,7 @@ from fastkern.models.features import FeatureMap
 from fastkern.models.landmarks import SAMPLINGS, most_landmarks, requested, settle
 from fastkern.models.sampling import stream, uniform_rows
 from fastkern.pca.axes import Axes
-from fastkern.pca.fitting import Spectrum, Training, check_ncomp, components_to_keep, refuse_share
+from fastkern.pca.fitting import Spectrum, Training, centre_in_place, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
 from fastkern.solvers.eigenpairs import all_eigenpairs, dense_leading
 
@@ -136,7 +137,7 @@ def _spectrum(
     values, vectors = dense_leading(gram, ncomp) if isinstance(ncomp, int) else all_eigenpairs(gram)
     vectors = vectors[:, : (kept := components_to_keep(ncomp, values, scale, trace))]
     mean = mean * center
-    combined = evaluation.matmul(features.basis, np.column_stack([vectors, mean]))
+    combined = matmul(features.basis, np.column_stack([vectors, mean]))
     return Spectrum(
         Axes(full.kernel, full.landmarks, combined[:, :-1], mean @ vectors, combined[:, -1]),
         values[:kept],
@@ -152,8 +153,7 @@ def _standard(
     means = np.zeros(m)
     if center:
         matrix = evaluation.block(full.kernel, full.landmarks)
-        means = matrix.mean(axis=0)
-        matrix -= means[:, None] + (means - means.mean())
+        means = centre_in_place(matrix)
         values, basis = dense_leading(matrix, ncomp) if isinstance(ncomp, int) else all_eigenpairs(matrix)
     kept = components_to_keep(ncomp, values * n / m, full.values[0] * n / m, trace)
     weights = (
