@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 
 PRELUDE = """
 import sys, time
@@ -22,24 +23,30 @@ def answer(_=None):
 """
 
 
+@contextmanager
 def start(folder, code, *, before=(), **environment):
-    """`before` is a command that wraps the interpreter. A variable given as None is removed."""
+    """A process that ends with the block.
+
+    `before` is a command that wraps the interpreter. A variable given as None is removed.
+    """
     script = folder / f"script{len(list(folder.glob('script*')))}.py"
     script.write_text(PRELUDE + textwrap.dedent(code))
     variables = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*before, sys.executable, "-u", "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script]
-    return subprocess.Popen(command, env=variables, cwd=folder, text=True, **pipes)
+    with subprocess.Popen(command, env=variables, cwd=folder, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def finish(process):
-    try:
-        output, errors = process.communicate(timeout=240)
-    finally:
-        process.kill()
+    output, errors = process.communicate(timeout=240)
     assert process.returncode == 0, errors
     return output
 
 
 def run(folder, code, **settings):
-    return finish(start(folder, code, **settings))
+    with start(folder, code, **settings) as process:
+        return finish(process)

@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from processes import finish, run, start
@@ -83,8 +85,7 @@ def test_ctrl_c_stops_any_long_job_within_a_second(expected, tmp_path):
                 print("stopped")
         print(answer())
     """
-    process = start(tmp_path, code)
-    try:
+    with start(tmp_path, code) as process:
         for job in LONG_JOBS:
             assert process.stdout.readline() == "started\n"
             time.sleep(0.7)
@@ -94,8 +95,38 @@ def test_ctrl_c_stops_any_long_job_within_a_second(expected, tmp_path):
             assert time.monotonic() - sent < 1, job
         assert json.loads(process.stdout.readline()) == expected
         finish(process)
+
+
+@unix
+@pytest.mark.parametrize(
+    ("routine", "job"),
+    [
+        ("eigh", lambda X, y: fk.krls(X, y, landmarks=200)),
+        ("eigvalsh", lambda X, y: fk.krls(X, y, kernel=lambda A, B: A @ B.T, penalty=1.0)),
+        ("pinv", lambda X, y: fk.kernel_pca(X, 30).reconstruct(X[:5])),
+        ("qr", lambda X, y: fk.krls(X, y, landmarks=5).average_effects(cluster=np.arange(len(X)) % 30)),
+    ],
+)
+def test_ctrl_c_does_not_wait_for_lapack_on_a_modest_matrix(routine, job, rng, monkeypatch):
+    """Busy cores can stretch such a call to seconds. Like LAPACK, the stand-in hears no signal while it runs."""
+    released, returned = threading.Event(), threading.Event()
+
+    def stalled(*arguments, **keywords):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(10)
+        returned.set()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+    monkeypatch.setattr(np.linalg, routine, stalled)
+    X, handler = rng.normal(size=(1500, 4)), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            job(X, X[:, 0] + rng.normal(size=len(X)))
+        assert not returned.is_set()
     finally:
-        process.kill()
+        released.set()
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_an_install_with_nowhere_to_cache(expected, tmp_path):
@@ -113,8 +144,9 @@ def test_an_install_with_nowhere_to_cache(expected, tmp_path):
 
 def test_two_cold_processes_leave_a_sound_cache(expected, tmp_path):
     cache = tmp_path / "cache"
-    for process in [start(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache) for _ in range(2)]:
-        assert json.loads(finish(process)) == expected
+    first, second = (start(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache) for _ in range(2))
+    with first as one, second as other:
+        assert json.loads(finish(one)) == json.loads(finish(other)) == expected
     output = run(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache, NUMBA_DEBUG_CACHE=1)
     assert json.loads(output.splitlines()[-1]) == expected
     assert "data loaded" in output

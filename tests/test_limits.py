@@ -70,17 +70,17 @@ def test_peak_memory_stays_within_the_option(n, d, call, results, tmp_path):
             {call}
         input("done\\n")
     """
-    process = start(tmp_path, code, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=2)
-    folder = Path(f"/proc/{process.pid}")
+    with start(tmp_path, code, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=2) as process:
+        folder = Path(f"/proc/{process.pid}")
 
-    def resident(field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", (folder / "status").read_text())[1])
+        def resident(field):
+            return 1024 * int(re.search(rf"{field}:\s*(\d+)", (folder / "status").read_text())[1])
 
-    result_bytes, before = int(process.stdout.readline()), resident("VmRSS")
-    (folder / "clear_refs").write_text("5")  # forgets the earlier peak
-    print(file=process.stdin, flush=True)
-    assert process.stdout.readline() == "done\n", process.stderr.read()
-    rise = resident("VmHWM") - before
-    print(file=process.stdin, flush=True)
-    finish(process)
+        result_bytes, before = int(process.stdout.readline()), resident("VmRSS")
+        (folder / "clear_refs").write_text("5")  # forgets the earlier peak
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n", process.stderr.read()
+        rise = resident("VmHWM") - before
+        print(file=process.stdin, flush=True)
+        finish(process)
     assert (rise - result_bytes) / 2**20 <= 32

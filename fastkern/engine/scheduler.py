@@ -8,7 +8,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
 from threading import Event, Thread, main_thread
@@ -30,6 +30,8 @@ class Tasks(Protocol[_Item]):
 
 # Nanoseconds. A helper takes 0.1 ms to wake, which a lone call must outweigh; a run of calls shares it.
 _WORTH_WAKING, _RUN_OF_CALLS = 2e5, 1e6
+_LARGEST_UNTHREADED = 25  # rows, for OpenBLAS's eigensolver
+_SIGNAL_CHECK = 0.1  # seconds; a wait without a limit can miss a signal
 
 _abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
 
@@ -125,8 +127,11 @@ def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int)
 
 
 def interruptible(routine: Callable[..., Result], matrix: Any, *arguments: Any) -> Result:
-    """Call LAPACK on a large matrix from another thread, so that Ctrl-C need not wait for it."""
-    if len(matrix) < 1000:
+    """Call LAPACK from another thread, so that Ctrl-C need not wait for it.
+
+    Size does not bound its time: BLAS's threads wait for each other, so on busy cores 400 rows can take seconds.
+    """
+    if len(matrix) <= _LARGEST_UNTHREADED:
         return routine(matrix, *arguments)
     outcome: Future[Result] = Future()
 
@@ -137,4 +142,6 @@ def interruptible(routine: Callable[..., Result], matrix: Any, *arguments: Any) 
             outcome.set_exception(error)
 
     Thread(target=call).start()
+    while not wait([outcome], _SIGNAL_CHECK).done:
+        pass
     return outcome.result()

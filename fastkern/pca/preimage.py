@@ -7,6 +7,7 @@ import numpy as np
 from fastkern import evaluation
 from fastkern.engine.dense import matmul
 from fastkern.engine.profiles import Profile
+from fastkern.engine.scheduler import interruptible
 from fastkern.frozen import Frozen
 from fastkern.kernels import Radial
 from fastkern.memory import Array
@@ -32,7 +33,8 @@ class LinearInverse(Frozen):
 
     def __call__(self, components: Array) -> Array:
         k = components.shape[1]
-        slopes = np.linalg.pinv(self.score_products[:k, :k], hermitian=True) @ self.cross_products[:k]
+        inverse = interruptible(lambda matrix: np.linalg.pinv(matrix, hermitian=True), self.score_products[:k, :k])
+        slopes = matmul(inverse, self.cross_products[:k])
         return self.row_mean + matmul(components - self.score_mean[:k], slopes)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastkern import memory
 from fastkern.engine.dense import matmul
+from fastkern.engine.scheduler import interruptible
 from fastkern.memory import Array, Indices
 from fastkern.regression.smoother import Rows, Space
 from fastkern.solvers.eigenpairs import all_eigenpairs
@@ -70,7 +71,8 @@ class Estimator:
         for piece, closes in self._pieces(rows[order], ends):
             held = piece if held is None else np.vstack([held, piece])
             if len(held) > (1 if closes else 2) * held.shape[1]:
-                held = np.asarray(np.linalg.qr(held, mode="r"))  # a rotation of the cluster's rows changes nothing
+                # A rotation of the cluster's rows changes nothing.
+                held = np.asarray(interruptible(np.linalg.qr, held, "r"))
             if closes:
                 weights, residuals, U, E, F = np.hsplit(held, [*self.cuts, self.vectors.shape[1]])
                 values, vectors = all_eigenpairs(np.eye(len(held)) - F @ F.T - U @ E.T - E @ U.T)
