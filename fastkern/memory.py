@@ -16,6 +16,8 @@ Array: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
+SLACK = 2**20  # values that the allocator may keep from earlier steps
+
 
 def budget() -> int:
     """The working memory, as a count of float64 values."""

@@ -104,7 +104,6 @@ def test_ctrl_c_stops_any_long_job_within_a_second(expected, tmp_path):
         ("eigh", lambda X, y: fk.krls(X, y, landmarks=200)),
         ("eigvalsh", lambda X, y: fk.krls(X, y, kernel=lambda A, B: A @ B.T, penalty=1.0)),
         ("pinv", lambda X, y: fk.kernel_pca(X, 30).reconstruct(X[:5])),
-        ("qr", lambda X, y: fk.krls(X, y, landmarks=5).average_effects(cluster=np.arange(len(X)) % 30)),
     ],
 )
 def test_ctrl_c_does_not_wait_for_lapack_on_a_modest_matrix(routine, job, rng, monkeypatch):

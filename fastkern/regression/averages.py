@@ -12,7 +12,7 @@ from fastkern.regression.inference import Estimator
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.smoother import Smoother
-from fastkern.regression.terms import Effects, Terms
+from fastkern.regression.terms import Effects, Terms, why_no_effects
 from fastkern.solvers.student import critical_value, two_sided_tail
 
 _FEW_CLUSTERS = 30
@@ -37,6 +37,31 @@ def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tupl
     return rows, np.unique(values[rows], return_inverse=True)[1]
 
 
+def _estimator(
+    smoother: Smoother, penalty: float, terms: Terms, debias: bool, clustered: bool
+) -> tuple[Estimator, Array]:
+    """The estimator of each term's effect in a unit of its own, and those units. Their squares cannot overflow."""
+    sample, listed, (middle, rate) = smoother.sample, list(terms), terms.trend_frame()
+
+    def trend(block: Array) -> Array:
+        return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
+
+    space, size = smoother.space(penalty, trend, len(listed), clustered), len(smoother.anchors) * len(listed)
+    sums = sample.table.reduce(
+        Effects(smoother.kernel, smoother.anchors, terms).summed, np.add, sample.counts, fixed=size
+    )
+    largest = np.abs(sums).max(axis=0)
+    largest[largest == 0] = sample.size
+    sums /= largest
+    units = largest / sample.size
+    if not debias:
+        return Estimator(space, sums, None), units
+    trend_effects = np.zeros((1 + len(rate), len(listed)))
+    for index, term in enumerate(listed):
+        trend_effects[1:][term.columns, index] = (term.high - term.low) * rate[term.columns] / units[index]
+    return Estimator(space, sums, trend_effects), units
+
+
 def average_effects(
     smoother: Smoother,
     penalty: float,
@@ -49,10 +74,12 @@ def average_effects(
 ) -> AverageEffects:
     debias, se = arguments.flag(debias, "debias"), arguments.choice(se, "se", ("robust", "classical"))
     level = arguments.share(level, "level")
-    sample, effects = smoother.sample, Effects(smoother.kernel, smoother.anchors, terms)
-    if debias and not can_debias(sample.size, len(effects.terms)):
+    sample, listed = smoother.sample, list(terms)
+    if reason := why_no_effects(smoother.kernel, listed):
+        raise ValueError(reason)
+    if debias and not can_debias(sample.size, len(listed)):
         raise ValueError(
-            f"{sample.size} rows are too few to remove the bias from {len(effects.terms)} effects. Pass debias=False."
+            f"{sample.size} rows are too few to remove the bias from {len(listed)} effects. Pass debias=False."
         )
     if cluster is not None:
         if se == "classical":
@@ -63,23 +90,7 @@ def average_effects(
         if count < _FEW_CLUSTERS:
             warn(f"There are only {count} clusters. With fewer than {_FEW_CLUSTERS}, intervals can be too narrow.")
 
-    middle, rate = terms.trend_frame()
-    trend_effects = np.zeros((1 + len(rate), len(effects.terms)))
-    for index, term in enumerate(effects.terms):
-        trend_effects[1:][term.columns, index] = (term.high - term.low) * rate[term.columns]
-
-    def trend(block: Array) -> Array:
-        return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
-
-    space = smoother.space(penalty, trend, len(effects.terms))
-    mean_effects = (
-        sample.table.reduce(effects.summed, np.add, sample.counts, fixed=len(smoother.anchors) * len(effects.terms))
-        / sample.size
-    )
-    # Terms may be in any units, so each is scaled to 1 before it is squared.
-    units = np.abs(mean_effects).max(axis=0)
-    units[units == 0] = 1.0
-    estimator = Estimator(space, mean_effects / units, trend_effects / units if debias else None)
+    estimator, units = _estimator(smoother, penalty, terms, debias, cluster is not None)
     if cluster is not None:
         variances, df, errors = (
             estimator.clustered_variances(clusters, rows),
@@ -98,7 +109,7 @@ def average_effects(
     margin = critical_value(level, df) * error
     kind = "Shrinkage bias removed" if debias else "Plug-in estimates, shrunk toward zero"
     method = f"{kind}; {errors}; t with {df:,.0f} degrees of freedom."
-    names, kinds = tuple(term.name for term in effects.terms), tuple(term.kind for term in effects.terms)
+    names, kinds = tuple(term.name for term in listed), tuple(term.kind for term in listed)
     shaped = response.shaped
     return AverageEffects(
         names,

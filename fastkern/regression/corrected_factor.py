@@ -143,7 +143,6 @@ class _Estimate:
 class CorrectedFactor:
     def __init__(self, sample: Collapsed, factor: LandmarkSmoother, seed: int) -> None:
         self.sample, self.factor, self.seed = sample, factor, seed
-        self._factor_bases: dict[float, Array] = {}
 
     @property
     def mean_tail(self) -> float:
@@ -245,12 +244,11 @@ class CorrectedFactor:
         return estimate.leverages, estimate.totals
 
     def factor_rows(self, points: Indices, penalty: float) -> Array:
-        if penalty not in self._factor_bases:
-            self._factor_bases = {penalty: self.factor.factor_basis(penalty)}
-        factor, rows = self.factor, self.sample.table.take(points)
-        return np.asarray(
-            np.sqrt(self.sample.mass[points]) * expand(factor.kernel, rows, factor.anchors, self._factor_bases[penalty])
+        factor, (scales, kept) = self.factor, self.factor.factor_scales(penalty)
+        features = expand(
+            factor.kernel, self.sample.table.take(points), factor.anchors, factor.spectrum.basis[:, :kept]
         )
+        return np.asarray(features * scales[:kept] * np.sqrt(self.sample.mass[points]))
 
 
 def _is_small(tail: Array, penalty: float) -> bool:

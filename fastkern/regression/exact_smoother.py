@@ -1,7 +1,8 @@
 """The exact fit: which solver and which source of leverages suit the size and the memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
 from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses
 from fastkern.regression.sample import Collapsed
-from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space
+from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space, require_room_for_effects
 from fastkern.regression.system import DirectSystem, IterativeSystem, System
 from fastkern.solvers.conjugate_gradients import column_norms
 from fastkern.solvers.eigenpairs import EIGH_COPIES
@@ -25,7 +26,7 @@ _ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a fa
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
 _LARGEST_INVERTED = 10_000  # however much memory there is, since an inverse's time grows as n³
 _MATRIX_SHARE = 0.78  # of the memory, for K where standard errors would otherwise take hundreds of solves
-_SLACK = 2**20  # values that the allocator may keep from earlier steps
+_FACTOR_SHARE = 0.2  # of the memory, for the largest factor once it is built
 _FIRST_RANK = 400
 # What a factor misses of the average point, as a share of the penalty. Past the last two, the solves for
 # sampled leverages cost more than a larger factor does.
@@ -33,6 +34,7 @@ _NO_TAIL, _ENLARGED_TAIL, _REPORT_TAIL, _SEARCH_TAIL = 2e-4, 0.02, 0.08, 1.0
 _WALK_TAIL = 0.8  # below this, the guess is a few inverses from the best penalty: quicker than all eigenpairs
 _VECTORS = 64  # of the points' length, held at once by a fit
 _VECTORS_A_COLUMN = 20  # and by average effects, for each column of X
+_VECTORS_A_SOLVE, _LEAST_BATCH = 24, 8  # for each right-hand side, and the fewest of those to make room for
 
 
 class Plan(NamedTuple):
@@ -55,7 +57,7 @@ class ExactSmoother(Smoother):
         )
         low_rank = isinstance(kernel, Linear) and n > 4 * sample.table.width + 200
         self._direct = n <= _LARGEST_DIRECT and 2.5 * n * n <= budget and not low_rank
-        with_effects = n * (n + _VECTORS_A_COLUMN * sample.table.width) + _SLACK
+        with_effects = n * (n + _VECTORS_A_COLUMN * sample.table.width) + memory.SLACK
         self._matrix_fits = n <= _LARGEST_INVERTED and with_effects <= _MATRIX_SHARE * budget and not low_rank
         self._full_fits = (EIGH_COPIES + 1.5) * n * n <= budget and not low_rank
         if self._full_fits and n <= _ALWAYS_FULL:
@@ -179,11 +181,13 @@ class ExactSmoother(Smoother):
             # The largest factor takes its place, less what the allocator has kept of the solves' memory.
             self._system, self._factor_memory = None, min(self._factor_memory, int(_MATRIX_SHARE * self.plan.memory))
             self._enlarge_factor(penalty, _REPORT_TAIL)
-        if not (self._direct and self._full_fits):
-            return self._factor(penalty).factor_rows(points, penalty)
+        source = self._spectrum() if self._direct and self._full_fits else self._factor(penalty)
+        return source.factor_rows(points, penalty)
+
+    def _spectrum(self) -> FullSpectrum:
         if not isinstance(source := self._source, FullSpectrum):
             self._source = source = FullSpectrum(self.sample, self.kernel)
-        return source.factor_rows(points, penalty)
+        return source
 
     def diagnostics(self, penalty: float) -> Diagnostics:
         return self.leverages(penalty)[1]
@@ -200,52 +204,80 @@ class ExactSmoother(Smoother):
 
         return lambda rows: np.concatenate([some(rows[start : start + step]) for start in range(0, len(rows), step)])
 
-    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
-        columns = trend(self.anchors[:1]).shape[1] + terms + self.sample.y.shape[1]
-        memory.require(
-            4 * len(self.anchors) * columns,
-            f"Average effects for {terms:,} terms of an exact fit",
-            'Fit with method="nystrom"',
+    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int, clustered: bool) -> Space:
+        n, trend_columns = len(self.anchors), trend(self.anchors[:1]).shape[1]
+        with_spectrum = self._direct and self._full_fits and (clustered or isinstance(self._source, FullSpectrum))
+        stored = self._direct or self._matrix_fits
+        solver = (1 + with_spectrum) * n * n if stored else _FACTOR_SHARE * self.plan.memory / 8
+        vectors = n * (max(terms, trend_columns) + self.sample.y.shape[1])
+        spare = require_room_for_effects(
+            solver + 4 * vectors + _LEAST_BATCH * _VECTORS_A_SOLVE * n,
+            terms,
+            trend_columns,
+            'Use fewer columns or method="nystrom"',
         )
-        return _PointSpace(self, penalty, trend)
+        if with_spectrum:
+            self._spectrum()  # there may be no room for its eigenproblem beside the vectors
+        held = 3 * vectors + (solver if self._direct else _FACTOR_SHARE * self.plan.memory / 8)
+        return _PointSpace(self, penalty, trend, _LEAST_BATCH + spare // (n * _VECTORS_A_SOLVE), held)
 
 
 class _PointSpace(Space):
     """A vector has an entry for each point, which its rows divide in proportion to √weight."""
 
-    def __init__(self, smoother: ExactSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
+    def __init__(
+        self, smoother: ExactSmoother, penalty: float, trend: Callable[[Array], Array], batch: int, held: float
+    ) -> None:
+        """`batch` is how many columns one solve may take."""
         self.sample, self.smoother, self.penalty = smoother.sample, smoother, penalty
+        self._trend, self._batch, self.held = trend, batch, held
         self.noise_share = smoother.leverages(penalty)[0].noise_share
         self.roots = np.sqrt(self.sample.mass)
-        self.trend, self.response = self.roots * trend(smoother.anchors), self.roots * self.sample.target
+        self.response = self.roots * self.sample.target
+
+    def trend(self) -> Array:
+        return np.asarray(self.roots * self._trend(self.smoother.anchors))
 
     def inner(self, A: Array, B: Array) -> Array:
         return matmul(A.T, B)
 
-    def residualise(self, V: Array) -> Array:
-        return self.penalty * self.smoother.system(self.penalty).solve(V)
+    def residualise(self, *parts: Array) -> None:
+        system = self.smoother.system(self.penalty)
+        for views in _column_batches(parts, self._batch):
+            solved = system.solve(np.hstack(views))
+            for view in views:
+                np.multiply(solved[:, : view.shape[1]], self.penalty, out=view)
+                solved = solved[:, view.shape[1] :]
 
-    def plug_in(self, H: Array) -> Array:
-        return self.smoother.system(self.penalty).solve(self.roots * H)
+    def lift(self, H: Array) -> Array:
+        H *= self.roots / self.penalty
+        return H
 
-    def _rows(self, rows: Indices | slice, V: Array, factor: Array | None) -> Rows:
+    def _rows(self, rows: Indices | slice, parts: Sequence[Array], factor: Array | None) -> Rows:
         sample = self.sample
         points, shares = sample.owners[rows], sample.shares[rows]
+        values = np.hstack([part[points] for part in parts])
+        values *= (roots := np.sqrt(shares))
         deviations = np.sqrt(sample.weights[rows]) * sample.deviations(rows)
         noise_share = (1 - shares) + shares * self.noise_share[points]
-        return Rows(
-            np.sqrt(shares) * V[points], deviations, noise_share, None if factor is None else np.sqrt(shares) * factor
-        )
+        return Rows(values, deviations, noise_share, None if factor is None else roots * factor)
 
-    def at_rows(self, rows: Indices, V: Array) -> Rows:
+    def at_rows(self, rows: Indices, parts: Sequence[Array]) -> Rows:
         points, inverse = np.unique(self.sample.owners[rows], return_inverse=True)
-        return self._rows(rows, V, self.smoother.factor_rows(points, self.penalty)[inverse])
+        return self._rows(rows, parts, self.smoother.factor_rows(points, self.penalty)[inverse])
 
-    def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
-        step = max(1, 2**16 // V.shape[1])
-        return np.asarray(
-            sum(
-                function(self._rows(slice(start, start + step), V, None))
-                for start in range(0, len(self.sample.y), step)
-            )
-        )
+    def sum_over_rows(self, function: Callable[[Rows], Array], parts: Sequence[Array]) -> Array:
+        step = max(1, 2**16 // sum(part.shape[1] for part in parts))
+        starts = range(0, len(self.sample.y), step)
+        return np.asarray(sum(function(self._rows(slice(start, start + step), parts, None)) for start in starts))
+
+
+def _column_batches(parts: Sequence[Array], most: int) -> Iterator[list[Array]]:
+    """Views that cover all the parts' columns, in even groups of at most `most` columns."""
+    edges = list(accumulate((part.shape[1] for part in parts), initial=0))
+    step = math.ceil(edges[-1] / math.ceil(edges[-1] / most))
+    for start in range(0, edges[-1], step):
+        yield [
+            part[:, max(start - edge, 0) : max(start + step - edge, 0)]
+            for part, edge in zip(parts, edges, strict=False)
+        ]

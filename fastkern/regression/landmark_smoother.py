@@ -1,6 +1,6 @@
 """Ridge regression on Nyström features: the linear-time fit, and the exact fit's preconditioner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -8,18 +8,28 @@ import numpy as np
 
 from fastkern import evaluation
 from fastkern.data.table import add_tuples
-from fastkern.engine.dense import matmul
+from fastkern.engine.dense import add_product, matmul, subtract_product
 from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.models.features import FeatureMap, expand
 from fastkern.regression.sample import Sample
-from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space, least_loss, penalty_grid
+from fastkern.regression.smoother import (
+    Choice,
+    Diagnostics,
+    Rows,
+    Smoother,
+    Space,
+    least_loss,
+    penalty_grid,
+    require_room_for_effects,
+)
 from fastkern.solvers.cholesky import Cholesky
 from fastkern.solvers.eigenpairs import all_eigenpairs
 
 LEAST_SLACK = 1e-14  # one minus a leverage is rounding below this
 NEGLIGIBLE = 1e-4  # a direction that is smoothed this much does not matter within a cluster
+_EFFECT_COPIES = 9  # arrays with a column for each term that average effects hold at once
 
 
 def penalised_factor(matrix: Array, penalty: float) -> Cholesky:
@@ -145,13 +155,16 @@ class LandmarkSmoother(Smoother):
         weights = values / (values + penalty) ** (1 if posterior else 2)
         return lambda rows: np.einsum("ij,j->i", expand(kernel, rows, anchors, basis) ** 2, weights)
 
-    def factor_basis(self, penalty: float) -> Array:
-        """Coefficients whose features, times √weight, are the F in R² ≈ I − F·Fᵀ."""
-        values, basis, _ = self.spectrum
-        kept = values > NEGLIGIBLE * penalty
-        return np.asarray(basis[:, kept] * (np.sqrt(values[kept] + 2 * penalty) / (values[kept] + penalty)))
+    def factor_scales(self, penalty: float) -> tuple[Array, int]:
+        """With ψ times these and √weight as F, R² = I − F·Fᵀ. Only so many columns matter within a cluster."""
+        values = self.spectrum.values
+        return np.sqrt(values + 2 * penalty) / (values + penalty), int(np.sum(values > NEGLIGIBLE * penalty))
 
-    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
+    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int, clustered: bool) -> Space:
+        rank, trend_columns = len(self.anchors), trend(self.anchors[:1]).shape[1]
+        columns = max(terms, trend_columns) + self.sample.y.shape[1]
+        values = rank * rank + _EFFECT_COPIES * (rank + trend_columns) * columns
+        require_room_for_effects(values, terms, trend_columns, "Use fewer columns or landmarks")
         return _FeatureSpace(self, penalty, trend)
 
 
@@ -165,14 +178,20 @@ class _FeatureSpace(Space):
     def __init__(self, smoother: LandmarkSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
         self.sample = sample = smoother.sample
         kernel, anchors, (values, self.basis, _) = smoother.kernel, smoother.anchors, smoother.spectrum
+        columns = trend(anchors[:1]).shape[1] + sample.y.shape[1]
 
         def add_up(block: Array, y: Array, weights: Array) -> tuple[Array, ...]:
-            columns = np.hstack([trend(block), y])
-            weighted = columns * weights
-            return evaluation.product(kernel, anchors, block, weighted), matmul(columns.T, weighted)
+            plain = np.hstack([trend(block), y])
+            weighted = plain * weights
+            return evaluation.product(kernel, anchors, block, weighted), matmul(plain.T, weighted)
 
         with_anchors, among = sample.table.reduce(
-            add_up, add_tuples, sample.y, sample.weights, extra=3 * sample.table.width
+            add_up,
+            add_tuples,
+            sample.y,
+            sample.weights,
+            extra=3 * sample.table.width,
+            fixed=columns * (len(anchors) + columns),
         )
         self.cross, self.among, self.values, self.rank = (
             matmul(self.basis.T, with_anchors),
@@ -180,33 +199,38 @@ class _FeatureSpace(Space):
             values[:, None],
             len(values),
         )
-        self.inverses = 1 / (self.values + penalty)
-        units = np.eye(self.rank + len(among), len(among), -self.rank)
-        self.trend, self.response = np.hsplit(units, [-sample.y.shape[1]])
-        roots = np.sqrt(values + 2 * penalty) / (values + penalty)
-        self._evaluate = partial(
-            _evaluate, kernel, anchors, self.basis, trend, roots, int(np.sum(values > NEGLIGIBLE * penalty))
-        )
+        self.penalty, self.inverses = penalty, 1 / (self.values + penalty)
+        length, targets = self.rank + columns, sample.y.shape[1]
+        self.held = self.basis.size + _EFFECT_COPIES * length * columns
+        self.response = np.eye(length, targets, targets - length)
+        self._evaluate = partial(_evaluate, kernel, anchors, self.basis, trend, *smoother.factor_scales(penalty))
 
-    def _onto_features(self, V: Array) -> Array:
-        return self.values * V[: self.rank] + matmul(self.cross, V[self.rank :])
+    def trend(self) -> Array:
+        return np.eye(len(self.response), len(self.among) - self.response.shape[1], -self.rank)
 
     def inner(self, A: Array, B: Array) -> Array:
-        onto_rest = matmul(self.cross.T, B[: self.rank]) + matmul(self.among, B[self.rank :])
-        return matmul(A.T, np.vstack([self._onto_features(B), onto_rest]))
+        features, rest = B[: self.rank], B[self.rank :]
+        images = np.vstack([self.values * features, matmul(self.among, rest)])
+        add_product(images[: self.rank], self.cross, rest)
+        add_product(images[self.rank :], self.cross.T, features)
+        return matmul(A.T, images)
 
-    def residualise(self, V: Array) -> Array:
-        return np.vstack([V[: self.rank] - self.inverses * self._onto_features(V), V[self.rank :]])
+    def residualise(self, *parts: Array) -> None:
+        for V in parts:
+            features = V[: self.rank]
+            features *= self.penalty
+            subtract_product(features, self.cross, V[self.rank :])
+            features *= self.inverses
 
-    def plug_in(self, H: Array) -> Array:
-        return np.vstack([self.inverses * matmul(self.basis.T, H), np.zeros((len(self.among), H.shape[1]))])
+    def lift(self, H: Array) -> Array:
+        return np.vstack([matmul(self.basis.T, H) / self.penalty, np.zeros((len(self.among), H.shape[1]))])
 
-    def at_rows(self, rows: Indices, V: Array) -> Rows:
-        sample = self.sample
+    def at_rows(self, rows: Indices, parts: Sequence[Array]) -> Rows:
+        sample, V = self.sample, np.hstack(parts)
         return self._evaluate(V, sample.table.take(rows), np.asarray(sample.y[rows]), np.asarray(sample.weights[rows]))
 
-    def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
-        sample, evaluate = self.sample, self._evaluate
+    def sum_over_rows(self, function: Callable[[Rows], Array], parts: Sequence[Array]) -> Array:
+        sample, evaluate, V = self.sample, self._evaluate, np.hstack(parts)
         return sample.table.reduce(
             lambda *rows: function(evaluate(V, *rows)),
             np.add,

@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastkern import memory
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.regression.sample import Sample
+from fastkern.solvers.eigenpairs import EIGH_COPIES
 from fastkern.solvers.peaks import find_peaks
 
 # The penalty is sought between these multiples of K's largest eigenvalue. Below, rounding takes over.
@@ -61,28 +63,39 @@ class Space(ABC):
     A vector is a column of an array, so sums and matrix products on the right work as usual.
     """
 
-    trend: Array
     response: Array
+    held: float  # how many values the smoother and an estimator's vectors take
+
+    @abstractmethod
+    def trend(self) -> Array:
+        """The columns that go unpenalised."""
 
     @abstractmethod
     def inner(self, A: Array, B: Array) -> Array:
         """AᵀB over the rows."""
 
     @abstractmethod
-    def residualise(self, V: Array) -> Array:
-        """R·V."""
+    def residualise(self, *parts: Array) -> None:
+        """Overwrite each V with R·V."""
 
     @abstractmethod
-    def plug_in(self, H: Array) -> Array:
-        """For each column h of H, the a with hᵀ·coefficients = aᵀy."""
+    def lift(self, H: Array) -> Array:
+        """For each column h of H, a v with hᵀ·coefficients = (R·v)ᵀy. It may overwrite H."""
 
     @abstractmethod
-    def at_rows(self, rows: Indices, V: Array) -> Rows:
-        """V at some rows, with the factor."""
+    def at_rows(self, rows: Indices, parts: Sequence[Array]) -> Rows:
+        """The vectors, side by side, at some rows, with the factor."""
 
     @abstractmethod
-    def sum_over_rows(self, function: Callable[[Rows], Array], V: Array) -> Array:
-        """Add up function(V at some rows) over all of them."""
+    def sum_over_rows(self, function: Callable[[Rows], Array], parts: Sequence[Array]) -> Array:
+        """Add up function(the vectors at some rows) over all of them."""
+
+
+def require_room_for_effects(values: float, terms: int, trend_columns: int, remedy: str) -> int:
+    """Refuse unless these values fit beside the trend's eigenproblems. Gives how many more would."""
+    need = values + (EIGH_COPIES + 4) * trend_columns**2 + memory.SLACK
+    memory.require(need, f"Estimating the average effects of {terms:,} terms", remedy)
+    return int(memory.budget() - need)
 
 
 class Smoother(ABC):
@@ -113,5 +126,5 @@ class Smoother(ABC):
         """A function from rows x to g·(K + λ)⁻¹·gᵀ, or if not `posterior` ‖(K + λ)⁻¹gᵀ‖², with g = k(x, X)."""
 
     @abstractmethod
-    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int) -> Space:
+    def space(self, penalty: float, trend: Callable[[Array], Array], terms: int, clustered: bool) -> Space:
         """`trend` maps preprocessed rows to the columns that are to go unpenalised."""

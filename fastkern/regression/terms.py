@@ -75,6 +75,14 @@ def _index(positions: list[int]) -> list[int] | slice:
     return slice(positions[0], positions[-1] + 1) if gapless else positions
 
 
+def _with_moments(weights: Array, places: Array) -> Array:
+    """[weights, weights·places], without a temporary as large."""
+    out = np.empty((len(places), 1 + places.shape[1]))
+    out[:, :1] = weights
+    np.multiply(weights, places, out=out[:, 1:])
+    return out
+
+
 class Effects:
     """Each effect is linear in the coefficients: J·c, with a row of J for each row of data."""
 
@@ -114,22 +122,29 @@ class Effects:
         out = np.zeros((len(rows), len(self.terms), targets))
         for target in range(targets if self.slopes else 0):
             weights = coefficients[:, target : target + 1]
-            sums = evaluation.product(self.profile, rows, self.anchors, np.hstack([weights, weights * self.places]))
+            sums = evaluation.product(self.profile, rows, self.anchors, _with_moments(weights, self.places))
             gradient = (rows[:, self.columns] - self.middle) * sums[:, :1] - sums[:, 1:] if self.radial else sums[:, 1:]
             out[:, self.slopes, target] = gradient * self.factors
         for index, sign, moved, telling in self._comparisons(rows):
             out[:, index] += sign * evaluation.product(self.kernel, moved, self.anchors[telling], coefficients[telling])
         return out
 
+    def _summed_slopes(self, rows: Array, counts: Array) -> Array:
+        if not self.radial:
+            return np.asarray(evaluation.product(self.profile, self.anchors, rows, counts) * self.factors * self.places)
+        sums = evaluation.product(
+            self.profile, self.anchors, rows, _with_moments(counts, rows[:, self.columns] - self.middle)
+        )
+        slopes = sums[:, 1:]
+        slopes -= sums[:, :1] * self.places
+        slopes *= self.factors
+        return slopes
+
     def summed(self, rows: Array, counts: Array) -> Array:
         """anchors × terms: the rows of J, added up with these multiplicities."""
+        slopes = self._summed_slopes(rows, counts) if self.slopes else 0.0
         out = np.zeros((len(self.anchors), len(self.terms)))
-        if self.slopes:
-            weights = np.hstack([counts, counts * (rows[:, self.columns] - self.middle)]) if self.radial else counts
-            sums = evaluation.product(self.profile, self.anchors, rows, weights)
-            out[:, self.slopes] = (
-                sums[:, 1:] - sums[:, :1] * self.places if self.radial else sums * self.places
-            ) * self.factors
+        out[:, self.slopes] = slopes
         for index, sign, moved, telling in self._comparisons(rows):
             out[telling, index] += sign * evaluation.product(self.kernel, self.anchors[telling], moved, counts)[:, 0]
         return out
