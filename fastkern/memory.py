@@ -24,6 +24,10 @@ def budget() -> int:
     return settings.current.get().memory // 8
 
 
+def slack() -> int:
+    return min(SLACK, budget() // 4)
+
+
 def size_text(values: float) -> str:
     size = 8 * values
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):

@@ -98,16 +98,8 @@ def test_ctrl_c_stops_any_long_job_within_a_second(expected, tmp_path):
 
 
 @unix
-@pytest.mark.parametrize(
-    ("routine", "job"),
-    [
-        ("eigh", lambda X, y: fk.krls(X, y, landmarks=200)),
-        ("eigvalsh", lambda X, y: fk.krls(X, y, kernel=lambda A, B: A @ B.T, penalty=1.0)),
-        ("pinv", lambda X, y: fk.kernel_pca(X, 30).reconstruct(X[:5])),
-    ],
-)
-def test_ctrl_c_does_not_wait_for_lapack_on_a_modest_matrix(routine, job, rng, monkeypatch):
-    """Busy cores can stretch such a call to seconds. Like LAPACK, the stand-in hears no signal while it runs."""
+def test_ctrl_c_does_not_wait_for_lapack(rng, monkeypatch):
+    """Like LAPACK, the stand-in hears no signal while it runs."""
     released, returned = threading.Event(), threading.Event()
 
     def stalled(*arguments, **keywords):
@@ -117,15 +109,26 @@ def test_ctrl_c_does_not_wait_for_lapack_on_a_modest_matrix(routine, job, rng, m
         returned.set()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
-    monkeypatch.setattr(np.linalg, routine, stalled)
+    monkeypatch.setattr(np.linalg, "eigh", stalled)
     X, handler = rng.normal(size=(1500, 4)), signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            job(X, X[:, 0] + rng.normal(size=len(X)))
+            fk.krls(X, X[:, 0], landmarks=1100, sampling="uniform")
         assert not returned.is_set()
     finally:
         released.set()
         signal.signal(signal.SIGINT, handler)
+
+
+def test_modest_problems_never_enter_lapack(rng, monkeypatch):
+    """On busy cores, its threads can stretch a call to seconds, and Ctrl-C would wait."""
+    for routine in ("eigh", "eigvalsh", "pinv", "qr", "svd", "solve", "inv", "cholesky"):
+        monkeypatch.delattr(np.linalg, routine)
+    X = rng.normal(size=(1500, 4))
+    y = X[:, 0] + rng.normal(size=len(X))
+    assert fk.krls(X, y, landmarks=400).summary(cluster=np.arange(len(X)) % 30).effects.estimate.argmax() == 0
+    assert fk.krls(X[:300], y[:300], kernel=lambda A, B: A @ B.T).r2 > 0.3
+    assert np.abs(fk.kernel_pca(X, 30).reconstruct(X[:5]) - X[:5]).max() < 1
 
 
 def test_an_install_with_nowhere_to_cache(expected, tmp_path):

@@ -4,8 +4,11 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from processes import finish, run, start
+
+import fastkern as fk
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses ulimit -v and /proc")
 
@@ -35,6 +38,31 @@ def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(tmp_path):
         assert re.search(expected, message), message
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "landmarks", "clusters", "message"),
+    [
+        (700, 500, None, None, "effects of 500 terms needs .* MB.*fewer columns"),
+        (1000, 500, 50, None, "effects of 500 terms needs .* MB.*fewer columns"),
+        (36_000, 300, 300, 30, "cluster of 1,200 rows needs .* MB.*smaller clusters"),
+    ],
+)
+def test_effects_that_cannot_fit_are_refused_and_the_model_is_kept(rng, n, d, landmarks, clusters, message):
+    X = rng.normal(size=(n, d))
+    fit = fk.krls(X, X[:, 0], kernel=fk.Gaussian(2.0 * d), penalty=1.0, landmarks=landmarks)
+    with fk.options(memory=32 * 2**20), pytest.raises(MemoryError, match=message):
+        fit.average_effects(cluster=clusters and np.arange(n) % clusters)
+    assert fit.average_effects().estimate.argmax() == 0
+
+
+@pytest.mark.parametrize("landmarks", [None, 900])
+def test_a_model_fitted_with_more_memory_gives_its_effects_with_less(rng, landmarks):
+    X, cluster = rng.normal(size=(1500, 10)), np.arange(1500) % 40
+    fit = fk.krls(X, X[:, 0] + rng.normal(size=1500), penalty=1.0, landmarks=landmarks)
+    with fk.options(memory=6e6):
+        found = fit.average_effects(cluster=cluster).std_error
+    np.testing.assert_allclose(found, fit.average_effects(cluster=cluster).std_error, rtol=1e-8)
+
+
 # Rows, columns, the call, and how many values its result holds.
 JOBS = [
     (3000, 3, "fk.kernel_matrix(X, kernel=K)", "n * n"),
@@ -54,6 +82,9 @@ JOBS = [
     (1250, 5, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
     (1380, 10, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X)", "n * (2 * d + 5)"),
     (1250, 60, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
+    (1750, 150, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),
+    (700, 300, "fk.krls(X, y, penalty=0.1).summary(cluster=np.arange(n) % 40)", "n * (2 * d + 5)"),
+    (30_000, 20, "fk.krls(X, y, landmarks=600).summary(cluster=np.arange(n) % 30)", "n * (2 * d + 5)"),
     (8000, 5, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X[:99])", "n * (2 * d + 5)"),
     (100_000, 5, "(f := fk.krls(X, y)).summary(), f.marginal_effects(), f.predict_se(X)", "n * (2 * d + 4)"),
 ]

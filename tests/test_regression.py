@@ -104,6 +104,15 @@ def test_clusters_larger_than_the_factor(rng, landmarks):
     assert_allclose(found.p_value, 2 * stats.t.sf(found.estimate / found.std_error, 2))
 
 
+def test_effects_do_not_depend_on_how_many_columns_a_solve_takes(rng, monkeypatch):
+    X = rng.normal(size=(300, 12))
+    fit = fk.krls(X, np.column_stack([np.sin(X[:, 0]), X[:, 1]]) + rng.normal(size=(300, 2)), penalty=0.5)
+    expected = fit.average_effects()
+    monkeypatch.setattr(exact_smoother, "require_room_for_effects", lambda *_: 0)
+    found = fit.average_effects()
+    assert_allclose([found.estimate, found.std_error], [expected.estimate, expected.std_error], rtol=1e-9)
+
+
 @pytest.mark.parametrize("criterion", ["loo", "gcv"])
 @pytest.mark.parametrize("landmarks", [None, 40])
 def test_penalty_is_the_global_minimum(rng, criterion, landmarks):
@@ -120,6 +129,18 @@ def test_penalty_is_the_global_minimum(rng, criterion, landmarks):
         1e3,
     )
     assert_allclose(fit.penalty, best, rtol=1e-3)
+
+
+def test_a_kernel_with_its_own_rounding_gets_a_penalty_that_can_be_solved_with(rng):
+    X = rng.uniform(size=(200, 1))
+
+    def in_float32(A, B):
+        return np.exp(-((A - B.T) ** 2)).astype(np.float32)
+
+    with pytest.warns(fk.FastkernWarning, match="lower limit"):
+        fit = fk.krls(X, X[:, 0] ** 2, kernel=in_float32, preprocess="none")
+    assert np.linalg.eigvalsh(in_float32(X, X).astype(float))[0] > -fit.penalty
+    assert fit.loo_mse < 1e-7
 
 
 def test_leave_one_out_really_leaves_one_row_out(rng):
@@ -155,7 +176,7 @@ def test_rows_that_share_a_hash_are_not_merged(xy, monkeypatch):
     ("d", "noise", "criterion"), [(2, 0.3, "loo"), (5, 0.1, "loo"), (10, 0.3, "loo"), (10, 0.3, "gcv")]
 )
 def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion, monkeypatch):
-    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)  # the direct search is to use all eigenpairs
+    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)  # the direct search is to scan all penalties
     X = rng.normal(size=(1500, d))
     y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.normal(0, noise, 1500)
     with fk.options(memory=12e6):
@@ -194,7 +215,7 @@ def test_errors_are_exact_where_there_is_room_for_k_but_not_for_its_copy(rng):
 
 
 @pytest.mark.parametrize("criterion", ["loo", "gcv"])
-def test_the_walk_by_inverses_ends_where_all_eigenpairs_do(rng, criterion, monkeypatch):
+def test_the_walk_by_inverses_ends_where_a_scan_of_all_penalties_does(rng, criterion, monkeypatch):
     X = rng.normal(size=(1300, 10))
     y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, 0.5, 1300)
     walked = fk.krls(X, y, penalty=criterion)

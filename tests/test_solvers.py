@@ -4,13 +4,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
-from fastkern.engine.small_eigenproblems import eigh
-from fastkern.solvers import student
+from fastkern.engine import shifts
+from fastkern.solvers import eigenpairs, student
 from fastkern.solvers.cholesky import Cholesky, gram_diagonals
 from fastkern.solvers.conjugate_gradients import conjugate_gradients
 from fastkern.solvers.davidson import leading
 from fastkern.solvers.descent import descend
-from fastkern.solvers.eigenpairs import _by_lanczos, dense_leading
+from fastkern.solvers.eigenpairs import _by_lanczos, all_eigenpairs, dense_leading, in_eigenbasis, tridiagonal_form
 from fastkern.solvers.pivoting import random_pivots
 
 
@@ -41,11 +41,34 @@ def test_small_eigenproblems_match_lapack(rng):
         special = [np.zeros((n, n)), np.ones((n, n)), np.eye(n)[::-1], np.diag(spectra[0]), path]
         for matrix in [noise + noise.T, *special, *((rotation * values) @ rotation.T for values in spectra)]:
             for unit in (1.0, 1e-290, 1e290):
-                values, vectors = eigh(np.tril(matrix) * unit + np.triu(noise, 1))
+                values, vectors = all_eigenpairs(np.tril(matrix) * unit + np.triu(noise, 1))
                 tolerance = 1e-13 * np.abs(matrix).sum(axis=0).max(initial=0)
                 assert_allclose(values / unit, np.linalg.eigvalsh(matrix)[::-1], rtol=0, atol=tolerance)
                 assert_allclose(matrix @ vectors, vectors * (values / unit), rtol=0, atol=tolerance)
                 assert_allclose(vectors.T @ vectors, np.eye(n), rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [1, 2, 17, 48, 49, 131])
+@pytest.mark.parametrize("by_lapack", [False, True])
+def test_shifted_solves_match_inverses(rng, n, by_lapack, monkeypatch):
+    if by_lapack:
+        monkeypatch.setattr(eigenpairs, "_LARGEST_SMALL", 0)
+        monkeypatch.setattr(eigenpairs, "_LARGEST_REFLECTED", 0)
+    values, B, steps = np.linspace(3, -0.5, n), rng.normal(size=(n, 3)), np.geomspace(0.6, 50, 19)
+    T, padded = tridiagonal_form(matrix := with_spectrum(rng, values))
+    Q, inverses = padded[:, :n], np.linalg.inv(matrix + steps[:, None, None] * np.eye(n))
+    assert_allclose(shifts.eigenvalue_range(T), [min(values[-1], 0), 3], atol=1e-11)
+    assert_allclose(shifts.inverse_diagonals(T, steps, padded), np.einsum("sii->is", inverses), rtol=1e-11)
+    assert_allclose(Q.T @ shifts.solve(T, steps, Q @ B).swapaxes(0, 1), inverses @ B, atol=1e-11)
+
+
+@pytest.mark.parametrize("n", [1, 5, 150])
+def test_coordinates_in_the_eigenbasis_give_a_function_of_the_matrix(rng, n):
+    matrix, B = with_spectrum(rng, np.arange(n) // 3 / 10), rng.normal(size=(n, 20))
+    values, coordinates = in_eigenbasis(matrix, B)
+    assert_allclose(
+        coordinates.T / (1 + values) @ coordinates, B.T @ np.linalg.solve(matrix + np.eye(n), B), atol=1e-11
+    )
 
 
 SPECTRA = {

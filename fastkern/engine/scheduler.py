@@ -30,7 +30,6 @@ class Tasks(Protocol[_Item]):
 
 # Nanoseconds. A helper takes 0.1 ms to wake, which a lone call must outweigh; a run of calls shares it.
 _WORTH_WAKING, _RUN_OF_CALLS = 2e5, 1e6
-_LARGEST_UNTHREADED = 25  # rows, for OpenBLAS's eigensolver
 _SIGNAL_CHECK = 0.1  # seconds; a wait without a limit can miss a signal
 
 _abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
@@ -126,18 +125,16 @@ def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int)
             future.cancel()
 
 
-def interruptible(routine: Callable[..., Result], matrix: Any, *arguments: Any) -> Result:
+def interruptible(routine: Callable[[Any], Result], matrix: Any) -> Result:
     """Call LAPACK from another thread, so that Ctrl-C need not wait for it.
 
     Size does not bound its time: BLAS's threads wait for each other, so on busy cores 400 rows can take seconds.
     """
-    if len(matrix) <= _LARGEST_UNTHREADED:
-        return routine(matrix, *arguments)
     outcome: Future[Result] = Future()
 
     def call() -> None:
         try:
-            outcome.set_result(routine(matrix, *arguments))
+            outcome.set_result(routine(matrix))
         except Exception as error:
             outcome.set_exception(error)
 

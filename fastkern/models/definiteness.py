@@ -4,10 +4,10 @@ import numpy as np
 
 from fastkern import evaluation
 from fastkern.data.table import Table
-from fastkern.engine.scheduler import interruptible
 from fastkern.kernels import Kernel, KernelLike
 from fastkern.models.features import is_indefinite
 from fastkern.models.sampling import stream, uniform_rows
+from fastkern.solvers.eigenpairs import in_eigenbasis
 
 
 def is_definite(kernel: KernelLike, table: Table, seed: int) -> bool:
@@ -18,4 +18,4 @@ def is_definite(kernel: KernelLike, table: Table, seed: int) -> bool:
     matrix = evaluation.block(kernel, rows, rows)
     if np.abs(matrix - matrix.T).max() > 1e-5 * np.abs(matrix).max():
         raise ValueError("kernel must be symmetric, but kernel(X, X) differs from its transpose")
-    return not is_indefinite(interruptible(np.linalg.eigvalsh, matrix))
+    return not is_indefinite(in_eigenbasis(matrix, matrix[:, :0])[0])

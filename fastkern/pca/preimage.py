@@ -7,12 +7,13 @@ import numpy as np
 from fastkern import evaluation
 from fastkern.engine.dense import matmul
 from fastkern.engine.profiles import Profile
-from fastkern.engine.scheduler import interruptible
 from fastkern.frozen import Frozen
 from fastkern.kernels import Radial
 from fastkern.memory import Array
 from fastkern.pca.axes import Axes
+from fastkern.solvers.eigenpairs import all_eigenpairs
 
+_NULL = 1e-15
 _STEPS = 200
 _STARTS = 256
 _TOLERANCE = 1e-14  # on the last step's squared length over the bandwidth
@@ -33,8 +34,9 @@ class LinearInverse(Frozen):
 
     def __call__(self, components: Array) -> Array:
         k = components.shape[1]
-        inverse = interruptible(lambda matrix: np.linalg.pinv(matrix, hermitian=True), self.score_products[:k, :k])
-        slopes = matmul(inverse, self.cross_products[:k])
+        values, vectors = all_eigenpairs(self.score_products[:k, :k])
+        inverses = np.divide(1, values, out=np.zeros(k), where=values > _NULL * values.max(initial=0.0))
+        slopes = matmul(vectors * inverses, matmul(vectors.T, self.cross_products[:k]))
         return self.row_mean + matmul(components - self.score_mean[:k], slopes)
 
 

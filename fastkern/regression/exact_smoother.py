@@ -15,7 +15,13 @@ from fastkern.models.choosing import choose
 from fastkern.models.landmarks import most_landmarks
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
-from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses
+from fastkern.regression.leverages import (
+    FullSpectrum,
+    Leverages,
+    from_inverse,
+    search_by_inverses,
+)
+from fastkern.regression.reduced import Reduced, ReducedSystem
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, Rows, Smoother, Space, require_room_for_effects
 from fastkern.regression.system import DirectSystem, IterativeSystem, System
@@ -64,7 +70,7 @@ class ExactSmoother(Smoother):
             self.plan = plan._replace(full=True)
         self._factor_memory = max(plan.memory - 8 * _VECTORS * n, plan.memory // 2)
         self._usual_rank = 12 * math.sqrt(n)  # for one solve, more would cost more than the passes that it saves
-        self._source: FullSpectrum | CorrectedFactor | None = None
+        self._source: FullSpectrum | CorrectedFactor | Reduced | None = None
         self._system: DirectSystem | None = None
         self._stored: dict[float, bool] = {}
         self._known: dict[float, tuple[Leverages, Diagnostics]] = {}
@@ -111,9 +117,13 @@ class ExactSmoother(Smoother):
         landmarks = self._pivots(most := len(self.anchors) // 12, penalty)
         return self._factor_on(landmarks) if len(landmarks) < most else None
 
+    def _search_all_penalties(self, criterion: str) -> Choice:
+        self._source = reduced = Reduced(self.sample, self.kernel)
+        return reduced.search(criterion)
+
     def search(self, criterion: str) -> Choice:
         if self.plan.full:
-            return FullSpectrum(self.sample, self.kernel).search(criterion)
+            return self._search_all_penalties(criterion)
         source = self._factor_on(self._pivots(min(_FIRST_RANK, self._usual_rank), 0.0))
         guess, trusted = source.guess(criterion)
         if not trusted and self._full_fits:
@@ -121,7 +131,7 @@ class ExactSmoother(Smoother):
             del source
             if near and self._direct:
                 return search_by_inverses(self.sample, self.kernel, criterion, guess.penalty, grid)
-            return FullSpectrum(self.sample, self.kernel).search(criterion)
+            return self._search_all_penalties(criterion)
         if not trusted and len(source.factor.anchors) == _FIRST_RANK:
             del source
             guess = self._factor(guess.penalty).guess(criterion)[0]
@@ -154,14 +164,18 @@ class ExactSmoother(Smoother):
             return self._direct_system(penalty)
         return IterativeSystem(self.sample, self._factor(penalty).factor, penalty)
 
-    def fit(self, penalty: float) -> tuple[Array, Array]:
+    def _system_for_fit(self, penalty: float) -> System:
+        if isinstance(reduced := self._source, Reduced):
+            self._source = None  # a model that is loaded from a file must give the same errors without it
+            return ReducedSystem(reduced, penalty)
         factor = self._low_rank_factor(penalty) if self._direct else self._factor(penalty)
-        system: System
         if factor is not None:
-            system = IterativeSystem(self.sample, factor.factor, penalty)
-        else:  # a large Cholesky factor is kept only once standard errors have been asked for
-            system = self.system(penalty) if self.plan.full else DirectSystem(self.sample, self.kernel, penalty)
-        coefficients, fitted = system.fit(self.sample.target)
+            return IterativeSystem(self.sample, factor.factor, penalty)
+        # A large Cholesky factor is kept only once standard errors have been asked for.
+        return self.system(penalty) if self.plan.full else DirectSystem(self.sample, self.kernel, penalty)
+
+    def fit(self, penalty: float) -> tuple[Array, Array]:
+        coefficients, fitted = self._system_for_fit(penalty).fit(self.sample.target)
         return coefficients, fitted[self.sample.owners]
 
     def leverages(self, penalty: float) -> tuple[Leverages, Diagnostics]:
@@ -207,18 +221,21 @@ class ExactSmoother(Smoother):
     def space(self, penalty: float, trend: Callable[[Array], Array], terms: int, clustered: bool) -> Space:
         n, trend_columns = len(self.anchors), trend(self.anchors[:1]).shape[1]
         with_spectrum = self._direct and self._full_fits and (clustered or isinstance(self._source, FullSpectrum))
-        stored = self._direct or self._matrix_fits
-        solver = (1 + with_spectrum) * n * n if stored else _FACTOR_SHARE * self.plan.memory / 8
+        # The fit's option sized these. If it was larger, they count for the same share of today's.
+        budget = min(memory.budget(), planned := self.plan.memory // 8)
+        matrices, factor = (1 + with_spectrum) * n * n * budget / planned, _FACTOR_SHARE * budget
         vectors = n * (max(terms, trend_columns) + self.sample.y.shape[1])
         spare = require_room_for_effects(
-            solver + 4 * vectors + _LEAST_BATCH * _VECTORS_A_SOLVE * n,
+            (matrices if self._direct or self._matrix_fits else factor)
+            + 4 * vectors
+            + _LEAST_BATCH * _VECTORS_A_SOLVE * n,
             terms,
             trend_columns,
             'Use fewer columns or method="nystrom"',
         )
         if with_spectrum:
             self._spectrum()  # there may be no room for its eigenproblem beside the vectors
-        held = 3 * vectors + (solver if self._direct else _FACTOR_SHARE * self.plan.memory / 8)
+        held = 3 * vectors + (matrices if self._direct else factor)
         return _PointSpace(self, penalty, trend, _LEAST_BATCH + spare // (n * _VECTORS_A_SOLVE), held)
 
 

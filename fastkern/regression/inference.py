@@ -11,7 +11,7 @@ from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_
 from fastkern.memory import Array, Indices
 from fastkern.regression.smoother import Rows, Space
 from fastkern.solvers.cholesky import Cholesky
-from fastkern.solvers.eigenpairs import EIGH_COPIES, all_eigenpairs
+from fastkern.solvers.eigenpairs import all_eigenpairs, in_eigenbasis
 
 _NULL = 1e-10  # a direction in which residuals have less of the noise than this has none
 _JITTER = 16 * float(np.finfo(float).eps)  # for each column, to outweigh the rounding of a Gram matrix
@@ -91,7 +91,7 @@ class Estimator:
         return total
 
     def _require_room(self, rows: int, width: int) -> None:
-        need = self.space.held + EIGH_COPIES * min(rows, width) ** 2
+        need = self.space.held + (side := min(rows, width)) * (3 * side + 4 * self.cuts[1]) + memory.slack()
         memory.require(need, f"A cluster of {rows:,} rows", "Use fewer columns or smaller clusters")
 
     def _adjusted_products(self, cluster: "_Cluster") -> Array:
@@ -102,9 +102,9 @@ class Estimator:
         subtract_product(noise, U, E.T)
         subtract_product(noise, E, U.T)
         del weights, residuals, U, E, F
-        values, vectors = all_eigenpairs(noise)
+        values, turned = in_eigenbasis(noise, sides)
         kept = values > _NULL
-        turned = matmul(vectors.T, sides)[kept] * values[kept, None] ** -0.25
+        turned = turned[kept] * values[kept, None] ** -0.25
         return matmul(turned[:, : self.terms].T, turned[:, self.terms :])
 
     def _pieces(self, rows: Indices, clusters: Indices) -> Iterator[tuple[int, Array]]:

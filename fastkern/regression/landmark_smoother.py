@@ -13,6 +13,7 @@ from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.models.features import FeatureMap, expand
+from fastkern.models.landmarks import most_landmarks
 from fastkern.regression.sample import Sample
 from fastkern.regression.smoother import (
     Choice,
@@ -163,9 +164,10 @@ class LandmarkSmoother(Smoother):
     def space(self, penalty: float, trend: Callable[[Array], Array], terms: int, clustered: bool) -> Space:
         rank, trend_columns = len(self.anchors), trend(self.anchors[:1]).shape[1]
         columns = max(terms, trend_columns) + self.sample.y.shape[1]
-        values = rank * rank + _EFFECT_COPIES * (rank + trend_columns) * columns
-        require_room_for_effects(values, terms, trend_columns, "Use fewer columns or landmarks")
-        return _FeatureSpace(self, penalty, trend)
+        basis = min(rank, most_landmarks(0)) ** 2  # any more was granted by a larger option, at the fit
+        held = basis + _EFFECT_COPIES * (rank + trend_columns) * columns
+        require_room_for_effects(held, terms, trend_columns, "Use fewer columns or landmarks")
+        return _FeatureSpace(self, penalty, trend, held)
 
 
 def _with_weights(block: Array, target: Array, mass: Array) -> tuple[Array, Array | None]:
@@ -175,8 +177,11 @@ def _with_weights(block: Array, target: Array, mass: Array) -> tuple[Array, Arra
 class _FeatureSpace(Space):
     """A vector is its coefficients on the columns [ψ, trend, y], so nothing has a row for each row."""
 
-    def __init__(self, smoother: LandmarkSmoother, penalty: float, trend: Callable[[Array], Array]) -> None:
-        self.sample = sample = smoother.sample
+    def __init__(
+        self, smoother: LandmarkSmoother, penalty: float, trend: Callable[[Array], Array], held: float
+    ) -> None:
+        sample = smoother.sample
+        self.sample, self.held = sample, held
         kernel, anchors, (values, self.basis, _) = smoother.kernel, smoother.anchors, smoother.spectrum
         columns = trend(anchors[:1]).shape[1] + sample.y.shape[1]
 
@@ -201,7 +206,6 @@ class _FeatureSpace(Space):
         )
         self.penalty, self.inverses = penalty, 1 / (self.values + penalty)
         length, targets = self.rank + columns, sample.y.shape[1]
-        self.held = self.basis.size + _EFFECT_COPIES * length * columns
         self.response = np.eye(length, targets, targets - length)
         self._evaluate = partial(_evaluate, kernel, anchors, self.basis, trend, *smoother.factor_scales(penalty))
 

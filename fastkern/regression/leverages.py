@@ -1,4 +1,4 @@
-"""Leverages of an exact fit whose K is stored: at one penalty from its inverse, at all from its eigenpairs."""
+"""Leverages of an exact fit whose K is stored: at one penalty from its inverse."""
 
 import math
 from functools import cache
@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkern import evaluation
-from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array, Indices
 from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
-from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
+from fastkern.regression.smoother import Choice, Diagnostics
 from fastkern.regression.system import DirectSystem, weighted_matrix
 from fastkern.solvers.cholesky import gram_diagonals
 from fastkern.solvers.conjugate_gradients import column_products
@@ -70,31 +69,11 @@ def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, gu
 
 
 class FullSpectrum:
-    """√W·K·√W = P·diag(e)·Pᵀ, which gives every leverage at every penalty exactly."""
+    """√W·K·√W = P·diag(e)·Pᵀ, which gives the whole of R at any penalty."""
 
     def __init__(self, sample: Collapsed, kernel: KernelLike) -> None:
-        self.sample, self.roots = sample, np.sqrt(sample.mass)
         values, self.vectors = all_eigenpairs(weighted_matrix(sample, kernel))
         self.values = np.maximum(values, 0.0)[:, None]
-
-    def _residuals(self, kept: Array) -> Array:
-        """points × penalties × targets, given the share λ/(e + λ) of each direction that is kept."""
-        moments = matmul(self.vectors.T, self.roots * self.sample.target)
-        scaled = matmul(self.vectors, (kept[:, :, None] * moments[:, None]).reshape(len(kept), -1))
-        return (scaled / np.where(self.roots > 0, self.roots, 1.0)).reshape(*kept.shape, -1)
-
-    def search(self, criterion: str) -> Choice:
-        sample, penalties, squares = self.sample, penalty_grid(float(self.values[0, 0])), self.vectors**2
-
-        def loss(some: Array) -> Array:
-            kept = some / (self.values + some)
-            loo, rss = sample.squared_errors(
-                range(len(kept)), sample.mass, self._residuals(kept), matmul(squares, kept)
-            )
-            return Diagnostics(loo, rss, np.sum(1 - kept, axis=0), np.zeros(0)).loss(criterion, sample.size)
-
-        batches = min(len(penalties), math.ceil(len(penalties) * sample.target.size / 2**18))
-        return least_loss(penalties, np.concatenate([loss(some) for some in np.array_split(penalties, batches)]))
 
     def factor_rows(self, points: Indices, penalty: float) -> Array:
         shrinkage = (self.values / (self.values + penalty))[:, 0]

@@ -92,6 +92,9 @@ class Collapsed(Sample):
         For each such cell, in order of point: the point, one row's share, the cell's weight, and
         the mean and variance of its deviations.
         """
+        if len(self.owners) == len(self.table):
+            rows, nothing = self.owners.argsort(), np.zeros(self.y.shape)
+            return self.owners[rows], self.shares[rows], self.weights[rows], nothing, nothing
         kinds = np.unique(self.weights[:, 0], return_inverse=True)[1]
         _, first, cells, sizes = np.unique(
             self.owners * (kinds.max() + 1) + kinds, return_index=True, return_inverse=True, return_counts=True

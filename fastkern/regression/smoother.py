@@ -93,7 +93,7 @@ class Space(ABC):
 
 def require_room_for_effects(values: float, terms: int, trend_columns: int, remedy: str) -> int:
     """Refuse unless these values fit beside the trend's eigenproblems. Gives how many more would."""
-    need = values + (EIGH_COPIES + 4) * trend_columns**2 + memory.SLACK
+    need = values + (EIGH_COPIES + 4) * trend_columns**2 + memory.slack()
     memory.require(need, f"Estimating the average effects of {terms:,} terms", remedy)
     return int(memory.budget() - need)
 

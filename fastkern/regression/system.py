@@ -39,9 +39,9 @@ class System(ABC):
     def solve(self, B: Array, allowed: Array | None = None) -> Array:
         """To residuals within `allowed`, or by default to a solution with about seven right digits."""
 
-    @abstractmethod
     def energies(self, B: Array) -> Array:
         """bᵀx for each column."""
+        return column_products(B, self.solve(B))
 
     def fit(self, target: Array) -> tuple[Array, Array]:
         """The coefficients and the fitted values, checked against the true residual."""

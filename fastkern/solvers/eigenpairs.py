@@ -4,25 +4,52 @@ import math
 
 import numpy as np
 
-from fastkern.engine import lanczos, small_eigenproblems
+from fastkern.engine import lanczos
 from fastkern.engine.buffers import padded
 from fastkern.engine.columns import largest
 from fastkern.engine.dense import matmul
+from fastkern.engine.reflections import Reflections, Tridiagonal
+from fastkern.engine.rotations import diagonalise
 from fastkern.engine.scheduler import interruptible
 from fastkern.memory import Array
 
 EIGH_COPIES = 5  # matrices held while LAPACK runs: the input, its copy, the output and two of workspace
 ROUNDING = 100 * float(np.finfo(float).eps)  # eigenvalues under this share of the largest are noise
-_LARGEST_SMALL = 160
+# Up to here LAPACK saves less time than its threads cost the next passes, by spinning on for 0.1 s.
+_LARGEST_SMALL = 1000
+_LARGEST_REFLECTED = 2000  # beyond this the reflections outgrow the cache, and all of LAPACK's eigenpairs take less
 _STEPS_A_CALL = 16  # so that Ctrl-C is prompt
 
 
 def all_eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues in descending order, and their vectors. Only the lower triangle is used."""
     if len(matrix) <= _LARGEST_SMALL:
-        return small_eigenproblems.eigh(matrix)
+        T, Q = tridiagonal_form(matrix)
+        values = diagonalise(T, Q)
+        order = values.argsort()[::-1]
+        return values[order], Q[order, : len(Q)].T
     values, vectors = interruptible(np.linalg.eigh, matrix)
     return values[::-1].copy(), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def in_eigenbasis(matrix: Array, vectors: Array) -> tuple[Array, Array]:
+    """The eigenvalues, in no order, and the coordinates of some vectors along their eigenvectors.
+
+    Those are never formed, which saves time and two matrices of memory.
+    """
+    reflections = Reflections(matrix)
+    coordinates = reflections.times(vectors)
+    return diagonalise(reflections.T, coordinates), coordinates[:, : vectors.shape[1]]
+
+
+def tridiagonal_form(matrix: Array) -> tuple[Tridiagonal, Array]:
+    """T and an orthogonal Q, in `padded` rows, with matrix = Qᵀ·T·Q."""
+    if (n := len(matrix)) <= _LARGEST_REFLECTED:
+        reflections = Reflections(matrix)
+        return reflections.T, reflections.basis()
+    values, vectors = all_eigenpairs(matrix)
+    (Q := padded(n, n))[:, :n] = vectors.T
+    return Tridiagonal(values, np.zeros(n)), Q
 
 
 def dense_leading(matrix: Array, count: int) -> tuple[Array, Array]:
