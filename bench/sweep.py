@@ -27,6 +27,7 @@ SIZES, WIDTHS, MILLION = (200, 2000, 20_000), (2, 30, 784), 1_000_000
 FEWER = 15_000
 EXACT = [(FEWER if (n, d) == (20_000, 784) else n, d) for n, d in product(SIZES, WIDTHS)]
 LINEAR = [*EXACT, (MILLION, 2), (MILLION, 30)]
+BETWEEN = [(500, 120), (1000, 7)]  # where the exact fits change from one solver to another
 FRAMES = [
     ("modeldata", "attrition", "MonthlyIncome"),
     ("ISLR", "Caravan", "MKOOPKLA"),
@@ -140,9 +141,11 @@ def landmark_pca_case(label, kernel, X, ncomp, **settings):
 
 
 def pca():
-    for n, d in EXACT:
+    for n, d in EXACT + BETWEEN:
         label, X, kernel = problem(n, d)
         yield exact_pca_case(label, kernel, X, 10)
+    label, X, kernel = problem(*BETWEEN[-1])
+    yield exact_pca_case(f"{label}, ncomp 100", kernel, X, 100)
     for n, d in LINEAR:
         label, X, kernel = problem(n, d)
         yield landmark_pca_case(label, kernel, X, 10)
@@ -180,7 +183,7 @@ def exact_ridge_case(label, kernel, X, targets=None):
 
 
 def regression():
-    for n, d in EXACT:
+    for n, d in EXACT + BETWEEN:
         label, X, kernel = problem(min(n, FEWER), d)
         yield exact_ridge_case(label, kernel, X)
         if n <= 2000:

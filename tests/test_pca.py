@@ -24,6 +24,14 @@ FITS = {
 every_method = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def iterate_early():
+    """So that problems small enough for a dense twin take both routes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastkern.pca.exact._ALWAYS_DIRECT", 256)
+        yield
+
+
 @pytest.fixture
 def X(rng):
     return rng.normal(size=(300, 4)) * [2, 1.5, 1, 0.5]

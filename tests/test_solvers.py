@@ -87,7 +87,7 @@ SPECTRA = {
 
 
 @pytest.mark.parametrize("name", SPECTRA)
-@pytest.mark.parametrize("count", [1, 4, 11])
+@pytest.mark.parametrize("count", [1, 4, 11, 70])
 def test_leading_pairs_of_a_stored_matrix_miss_no_copy_of_an_eigenvalue(rng, name, count):
     spectrum = SPECTRA[name]
     for A in (with_spectrum(rng, spectrum), np.diag(spectrum)):
@@ -97,7 +97,7 @@ def test_leading_pairs_of_a_stored_matrix_miss_no_copy_of_an_eigenvalue(rng, nam
             assert_allclose(values / unit, np.sort(spectrum)[::-1][:count], rtol=0, atol=tolerance)
             assert_allclose(A @ vectors, vectors * (values / unit), rtol=0, atol=tolerance)
             assert_allclose(vectors.T @ vectors, np.eye(count), rtol=0, atol=1e-13)
-    if name in ("falling", "repeated", "indefinite", "on a floor"):
+    if count < 70 and name in ("falling", "repeated", "indefinite", "on a floor"):
         assert _by_lanczos(A, count, 150) is not None
 
 

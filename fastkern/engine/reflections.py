@@ -115,6 +115,13 @@ class Reflections:
             subtract_product(rest := out[start:, :columns], us.T, matmul(zs, rest))
         return out
 
+    def undo(self, vectors: Array) -> Array:
+        """Qᵀ·vectors."""
+        out = vectors.copy()
+        for start, us, zs in reversed(self._panels):
+            subtract_product(out[start:], zs.T, matmul(us, out[start:]))
+        return out
+
     def basis(self) -> Array:
         """Q, in `padded` rows. From the last panel backward, each changes only a corner."""
         out = padded(n := len(self.T.diagonal), n)

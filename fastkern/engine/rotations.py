@@ -1,11 +1,13 @@
-"""The eigenvalues of a tridiagonal matrix by QR steps, whose rotations are applied to given vectors."""
+"""The eigenproblem of a tridiagonal matrix T = P·diag(values)·Pᵀ, by QR steps. P is kept as plane rotations."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import types
 
+from fastkern.engine.buffers import padded
 from fastkern.engine.compiler import array, entry, helper
 from fastkern.engine.reflections import Tridiagonal
 from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, store
@@ -13,12 +15,12 @@ from fastkern.memory import Array
 
 _MATRIX, _VECTOR = array(2, writable=True), array(1, writable=True)
 _EPSILON = 2.0**-53
-_VALUES_A_CALL = 64  # so that Ctrl-C is prompt
+_ROTATIONS_A_CALL = 2**14  # so that Ctrl-C is prompt
 
 
 @helper
-def _chase(values: Any, couplings: Any, first: int, last: int, basis: Any, row: int) -> None:
-    """One implicit QR step with Wilkinson's shift, on an unreduced stretch of the tridiagonal matrix."""
+def _chase(values: Any, couplings: Any, first: int, last: int, record: Any) -> None:
+    """One implicit QR step with Wilkinson's shift, on an unreduced stretch. Records row, cosine and sine."""
     half, coupling = (values[last - 1] - values[last]) / 2, couplings[last - 1]
     shift = values[last] - coupling * coupling / (half + math.copysign(math.hypot(half, coupling), half))
     x, bulge = values[first] - shift, couplings[first]
@@ -33,28 +35,60 @@ def _chase(values: Any, couplings: Any, first: int, last: int, basis: Any, row: 
         x = couplings[k] = c * turned - couplings[k]
         bulge = s * couplings[k + 1]
         couplings[k + 1] *= c
-        upper, lower = advance(basis, k * row), advance(basis, (k + 1) * row)
-        for i in range(0, row, WIDTH):
-            p, q = load(upper, i), load(lower, i)
-            store(upper, i, fma(p, c, q * s))
-            store(lower, i, fma(q, c, p * -s))
+        record[0], record[1], record[2] = k, c, s
+        record = advance(record, 3)
 
 
-@entry(_VECTOR, _VECTOR, _MATRIX, types.int64)
-def _deflate(values: Any, couplings: Any, vectors: Any, rows: int) -> None:
-    """Split off the last few of the first `rows` eigenvalues. The entries are at most 1."""
-    for last in range(rows - 1, max(rows - 1 - _VALUES_A_CALL, 0), -1):
+@entry(_VECTOR, _VECTOR, _MATRIX)
+def _deflate(values: Any, couplings: Any, record: Any) -> Any:
+    """Take steps while the record has room, and give how many rotations they made. Entries are at most 1."""
+    count = 0
+    for last in range(len(values) - 1, 0, -1):
         while abs(couplings[last - 1]) > _EPSILON:  # the shift makes this converge for any matrix
             first = last - 1
             while first > 0 and abs(couplings[first - 1]) > _EPSILON:
                 first -= 1
-            _chase(address_of(values), address_of(couplings), first, last, address_of(vectors), vectors.shape[1])
+            if count + last - first > len(record):
+                return count
+            _chase(address_of(values), address_of(couplings), first, last, advance(address_of(record), 3 * count))
+            count += last - first
+    return count
+
+
+@entry(_MATRIX, _MATRIX, types.int64)
+def _rotate(record: Any, vectors: Any, direction: int) -> None:
+    """Apply the rotations to the rows, or with direction −1 undo them."""
+    row, first_row = vectors.shape[1], address_of(vectors)
+    for step in range(len(record)):
+        rotation = advance(address_of(record), 3 * (step if direction > 0 else len(record) - 1 - step))
+        upper, c, s = advance(first_row, int(rotation[0]) * row), rotation[1], direction * rotation[2]
+        for i in range(0, row, WIDTH):
+            p, q = load(upper, i), load(upper, row + i)
+            store(upper, i, fma(p, c, q * s))
+            store(upper, row + i, fma(q, c, p * -s))
+
+
+def _records(T: Tridiagonal, values: Array) -> Iterator[Array]:
+    """The rotations whose product is Pᵀ, in batches. After the last, `values` holds the eigenvalues."""
+    unit, n = float((np.abs(T.diagonal) + np.abs(T.couplings)).max(initial=0.0)) or 1.0, len(values)
+    values[:], couplings = T.diagonal / unit, T.couplings / unit
+    while count := _deflate(values, couplings, record := np.empty((n + min(2 * n * n, _ROTATIONS_A_CALL), 3))):
+        yield record[:count]
+    values *= unit
 
 
 def diagonalise(T: Tridiagonal, vectors: Array) -> Array:
-    """The eigenvalues of T = P·diag(values)·Pᵀ, in no order. `vectors`, in `padded` rows, becomes Pᵀ·vectors."""
-    unit = float((np.abs(T.diagonal) + np.abs(T.couplings)).max(initial=0.0)) or 1.0
-    values, couplings = T.diagonal / unit, T.couplings / unit
-    for rows in range(len(values), 1, -_VALUES_A_CALL):
-        _deflate(values, couplings, vectors, rows)
-    return values * unit
+    """The eigenvalues, in no order. `vectors`, in `padded` rows, becomes Pᵀ·vectors."""
+    for record in _records(T, values := np.empty(len(vectors))):
+        _rotate(record, vectors, 1)
+    return values
+
+
+def largest_pairs(T: Tridiagonal, count: int) -> tuple[Array, Array]:
+    """The `count` largest eigenvalues and their columns of P. The rotations take about three matrices of memory."""
+    records = list(_records(T, values := np.empty(len(T.diagonal))))
+    order, vectors = values.argsort()[::-1][:count], padded(len(values), count)
+    vectors[order, np.arange(count)] = 1.0
+    while records:
+        _rotate(records.pop(), vectors, -1)
+    return values[order], vectors[:, :count]

@@ -20,6 +20,7 @@ from fastkern.solvers.davidson import block_size, leading
 from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, dense_leading
 
 _TOLERANCE = 1e-8
+_ALWAYS_DIRECT = 600  # rows for which the iteration's bookkeeping outweighs its passes
 _SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
 
 
@@ -58,7 +59,7 @@ def kernel_pca(
 def _capacity(n: int, count: int) -> int | None:
     """How many basis vectors the iteration may keep, or None if the direct method is the better one."""
     block = block_size(count)
-    if n <= max(8 * block, 256) and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
+    if n <= max(10 * block, _ALWAYS_DIRECT) and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
         memory.require(EIGH_COPIES * n * n, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
         return None
     memory.require(

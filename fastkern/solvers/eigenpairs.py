@@ -9,7 +9,7 @@ from fastkern.engine.buffers import padded
 from fastkern.engine.columns import largest
 from fastkern.engine.dense import matmul
 from fastkern.engine.reflections import Reflections, Tridiagonal
-from fastkern.engine.rotations import diagonalise
+from fastkern.engine.rotations import diagonalise, largest_pairs
 from fastkern.engine.scheduler import interruptible
 from fastkern.memory import Array
 
@@ -52,12 +52,22 @@ def tridiagonal_form(matrix: Array) -> tuple[Tridiagonal, Array]:
     return Tridiagonal(values, np.zeros(n)), Q
 
 
+def _by_rotations(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The first `count` of `all_eigenpairs`, in less time if they are few."""
+    if not 2 * count < len(matrix) <= _LARGEST_SMALL:
+        values, vectors = all_eigenpairs(matrix)
+        return values[:count], vectors[:, :count]
+    reflections = Reflections(matrix)
+    values, vectors = largest_pairs(reflections.T, count)
+    return values, reflections.undo(vectors)
+
+
 def dense_leading(matrix: Array, count: int) -> tuple[Array, Array]:
     """The `count` largest eigenpairs of a stored symmetric matrix, to rounding."""
     most = min(2 * len(matrix) // 3, 100 + len(matrix) // 6)  # steps that cost about as much as the direct method
     if 3 * count + 25 > most or (found := _by_lanczos(matrix, count, most)) is None:
-        found = all_eigenpairs(matrix)
-    return found[0][:count], found[1][:, :count]
+        return _by_rotations(matrix, count)
+    return found
 
 
 def _by_lanczos(matrix: Array, count: int, most: int) -> tuple[Array, Array] | None:
@@ -81,10 +91,10 @@ def _by_lanczos(matrix: Array, count: int, most: int) -> tuple[Array, Array] | N
         mean = (trace - diagonal.sum()) / outside
         spread = squares * (1 + ROUNDING) - diagonal @ diagonal - 2 * couplings @ couplings - outside * mean**2
         bound = mean + math.sqrt(max(spread, 0.0))
-        values, vectors = all_eigenpairs(np.diag(np.append(diagonal, bound)) + np.diag(couplings, -1))
-        last, extra = np.abs(vectors[-2:, :count])
-        allowed = 1e-12 * np.abs(values[:count]) + 1e-15 * math.sqrt(squares)
+        values, vectors = largest_pairs(Tridiagonal(np.append(diagonal, bound), np.append(couplings, 0.0)), count)
+        last, extra = np.abs(vectors[-2:])
+        allowed = 1e-12 * np.abs(values) + 1e-15 * math.sqrt(squares)
         if (extra < 1e-8).all() and ((last + extra) * couplings[-1] <= allowed).all():
-            return values[:count] * unit, matmul(basis[:steps, :n].T, vectors[:-1, :count])
+            return values * unit, matmul(basis[:steps, :n].T, vectors[:-1])
         steps = min(most, steps + steps // 2)
     return None
