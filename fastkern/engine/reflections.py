@@ -14,6 +14,7 @@ from fastkern.memory import Array
 
 _MATRIX = array(2, writable=True)
 _PANEL = 48  # reflections in one call, which then reach other vectors as two products
+_STATE_ROWS = 6
 
 
 @helper
@@ -96,13 +97,13 @@ class Reflections:
 
     def __init__(self, matrix: Array) -> None:
         n, depth = len(matrix), min(len(matrix) or 1, _PANEL)
-        work = padded(n + 7 + 2 * depth, n)
-        work[:n, :n] = matrix.T
-        state, panel = work[n + 1 : n + 7], work[n + 7 :]
+        work = padded(n + 1 + _STATE_ROWS + 2 * depth, n)
+        upper, rest = work[: n + 1], work[n + 1 :]  # a sweep takes rows in pairs, so there is a spare one
+        upper[:n, :n], state, panel = matrix.T, rest[:_STATE_ROWS], rest[_STATE_ROWS:]
         self._panels: list[tuple[int, Array, Array]] = []
         for start in range(0, n, depth):
             scheduler.stop_if_abandoned()
-            _reduce(work[: n + 1], state, panel, start, stop := min(start + depth, n))
+            _reduce(upper, state, panel, start, stop := min(start + depth, n))
             us, zs = panel.reshape(2, depth, -1)[:, : stop - start, start:n].copy()
             self._panels.append((start, us, zs))
         self.T = Tridiagonal(state[0, :n].copy(), state[1, :n].copy())

@@ -11,9 +11,8 @@ from fastkern.frozen import Frozen
 from fastkern.kernels import Radial
 from fastkern.memory import Array
 from fastkern.pca.axes import Axes
-from fastkern.solvers.eigenpairs import all_eigenpairs
+from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
 
-_NULL = 1e-15
 _STEPS = 200
 _STARTS = 256
 _TOLERANCE = 1e-14  # on the last step's squared length over the bandwidth
@@ -35,7 +34,7 @@ class LinearInverse(Frozen):
     def __call__(self, components: Array) -> Array:
         k = components.shape[1]
         values, vectors = all_eigenpairs(self.score_products[:k, :k])
-        inverses = np.divide(1, values, out=np.zeros(k), where=values > _NULL * values.max(initial=0.0))
+        inverses = np.divide(1, values, out=np.zeros(k), where=values > ROUNDING * values.max(initial=0.0))
         slopes = matmul(vectors * inverses, matmul(vectors.T, self.cross_products[:k]))
         return self.row_mean + matmul(components - self.score_mean[:k], slopes)
 

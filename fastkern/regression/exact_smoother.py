@@ -13,12 +13,7 @@ from fastkern.models.choosing import choose
 from fastkern.models.landmarks import most_landmarks
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
-from fastkern.regression.leverages import (
-    FullSpectrum,
-    Leverages,
-    from_inverse,
-    search_by_inverses,
-)
+from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses
 from fastkern.regression.point_space import PointSpace
 from fastkern.regression.reduced import Reduced, ReducedSystem
 from fastkern.regression.sample import Collapsed
@@ -27,7 +22,7 @@ from fastkern.regression.system import DirectSystem, IterativeSystem, System
 from fastkern.solvers.conjugate_gradients import column_norms
 from fastkern.solvers.eigenpairs import EIGH_COPIES
 
-_ALWAYS_FULL = 1200  # points whose whole eigendecomposition is as quick as a factor
+_ALWAYS_FULL = 1200  # points whose tridiagonal form is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
 _LARGEST_INVERTED = 10_000  # however much memory there is, since an inverse's time grows as n³
 _MATRIX_SHARE = 0.78  # of the memory, for K where standard errors would otherwise take hundreds of solves
@@ -36,7 +31,7 @@ _FIRST_RANK = 400
 # What a factor misses of the average point, as a share of the penalty. Past the last two, the solves for
 # sampled leverages cost more than a larger factor does.
 _NO_TAIL, _ENLARGED_TAIL, _REPORT_TAIL, _SEARCH_TAIL = 2e-4, 0.02, 0.08, 1.0
-_WALK_TAIL = 0.8  # below this, the guess is a few inverses from the best penalty: quicker than all eigenpairs
+_WALK_TAIL = 0.8  # below this, the guess is a few inverses from the best penalty: quicker than a full scan
 _VECTORS = 64  # of the points' length, held at once by a fit
 _VECTORS_A_COLUMN = 20  # and by average effects, for each column of X
 _VECTORS_A_SOLVE, _LEAST_BATCH = 24, 8  # for each right-hand side, and the fewest of those to make room for
@@ -224,14 +219,9 @@ class ExactSmoother(Smoother):
         budget = min(memory.budget(), planned := self.plan.memory // 8)
         matrices, factor = (1 + with_spectrum) * n * n * budget / planned, _FACTOR_SHARE * budget
         vectors = n * (max(terms, trend_columns) + self.sample.y.shape[1])
-        spare = require_room_for_effects(
-            (matrices if self._direct or self._matrix_fits else factor)
-            + 4 * vectors
-            + _LEAST_BATCH * _VECTORS_A_SOLVE * n,
-            terms,
-            trend_columns,
-            'Use fewer columns or method="nystrom"',
-        )
+        solver = matrices if self._direct or self._matrix_fits else factor
+        need = solver + 4 * vectors + _LEAST_BATCH * _VECTORS_A_SOLVE * n
+        spare = require_room_for_effects(need, terms, trend_columns, 'Use fewer columns or method="nystrom"')
         if with_spectrum:
             self._spectrum()  # there may be no room for its eigenproblem beside the vectors
         held = 3 * vectors + (matrices if self._direct else factor)

@@ -1,4 +1,4 @@
-"""Leverages of an exact fit whose K is stored: at one penalty from its inverse."""
+"""Leverages of an exact fit whose K is stored, from its inverse, and for clusters the rest of R."""
 
 import math
 from functools import cache
