@@ -50,18 +50,26 @@ def add_moments(entries: Tile, moments: Any) -> None:
     tile, stride, height, width, lead = entries
     count, sums, squares = 0, splat(0.0), splat(0.0)
     for j in range(height):
-        valid = min(width, j + lead)
-        count += valid
-        for i in range(0, valid, WIDTH):
-            sums = sums + keep_first(load(tile, j * stride + i), valid - i)
+        valid = max(0, min(width, j + lead))
+        whole, row = valid - valid % WIDTH, splat(0.0)  # a sum for each row, so that rows overlap in the pipeline
+        for i in range(0, whole, WIDTH):
+            row = row + load(tile, j * stride + i)
+        if whole < valid:
+            row = row + keep_first(load(tile, j * stride + whole), valid - whole)
+        count, sums = count + valid, sums + row
     if count == 0:
         return
     mean = total(sums) / count
     for j in range(height):
-        valid = min(width, j + lead)
-        for i in range(0, valid, WIDTH):
-            deviation = keep_first(load(tile, j * stride + i) - mean, valid - i)
-            squares = fma(deviation, deviation, squares)
+        valid = max(0, min(width, j + lead))
+        whole, row = valid - valid % WIDTH, splat(0.0)
+        for i in range(0, whole, WIDTH):
+            deviation = load(tile, j * stride + i) - mean
+            row = fma(deviation, deviation, row)
+        if whole < valid:
+            deviation = keep_first(load(tile, j * stride + whole) - mean, valid - whole)
+            row = fma(deviation, deviation, row)
+        squares = squares + row
     gap, share = mean - moments[1], count / (moments[0] + count)
     moments[2] += total(squares) + gap * gap * moments[0] * share
     moments[1] += gap * share
