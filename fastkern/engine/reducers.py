@@ -50,7 +50,7 @@ def add_moments(entries: Tile, moments: Any) -> None:
     tile, stride, height, width, lead = entries
     count, sums, squares = 0, splat(0.0), splat(0.0)
     for j in range(height):
-        valid = max(0, min(width, j + lead))
+        valid = min(width, j + lead)
         whole, row = valid - valid % WIDTH, splat(0.0)  # a sum for each row, so that rows overlap in the pipeline
         for i in range(0, whole, WIDTH):
             row = row + load(tile, j * stride + i)
@@ -61,7 +61,7 @@ def add_moments(entries: Tile, moments: Any) -> None:
         return
     mean = total(sums) / count
     for j in range(height):
-        valid = max(0, min(width, j + lead))
+        valid = min(width, j + lead)
         whole, row = valid - valid % WIDTH, splat(0.0)
         for i in range(0, whole, WIDTH):
             deviation = load(tile, j * stride + i) - mean

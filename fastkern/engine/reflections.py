@@ -69,7 +69,7 @@ def _reduce(matrix: Any, state: Any, panel: Any, start: int, stop: int) -> None:
         add_multiple(top, w, -v[k], k, n)
         diagonal[k] = top[k] * unit[0]
         for j in range(row):
-            u[j], z[j], image[j] = top[j] if j > k else 0.0, 0.0, 0.0
+            u[j], image[j] = top[j] if j > k else 0.0, 0.0
         scale, squares = 0.0, dot(u, u, row)
         if squares > 1e-200:
             coupling = -math.copysign(math.sqrt(squares), u[k + 1])

@@ -12,7 +12,7 @@ from fastkern.regression.inference import Estimator
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.smoother import Smoother
-from fastkern.regression.terms import Effects, Terms, why_no_effects
+from fastkern.regression.terms import Effects, Term, Terms, effect_terms
 from fastkern.solvers.student import critical_value, two_sided_tail
 
 _FEW_CLUSTERS = 30
@@ -38,17 +38,17 @@ def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tupl
 
 
 def _estimator(
-    smoother: Smoother, penalty: float, terms: Terms, debias: bool, clustered: bool
+    smoother: Smoother, penalty: float, listed: list[Term], frame: tuple[Array, Array], debias: bool, clustered: bool
 ) -> tuple[Estimator, Array]:
     """The estimator of each term's effect in a unit of its own, and those units. Their squares cannot overflow."""
-    sample, listed, (middle, rate) = smoother.sample, list(terms), terms.trend_frame()
+    sample, (middle, rate) = smoother.sample, frame
 
     def trend(block: Array) -> Array:
         return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
 
     space, size = smoother.space(penalty, trend, len(listed), clustered), len(smoother.anchors) * len(listed)
     sums = sample.table.reduce(
-        Effects(smoother.kernel, smoother.anchors, terms).summed, np.add, sample.counts, fixed=size
+        Effects(smoother.kernel, smoother.anchors, listed).summed, np.add, sample.counts, fixed=size
     )
     largest = np.abs(sums).max(axis=0)
     largest[largest == 0] = sample.size
@@ -74,9 +74,7 @@ def average_effects(
 ) -> AverageEffects:
     debias, se = arguments.flag(debias, "debias"), arguments.choice(se, "se", ("robust", "classical"))
     level = arguments.share(level, "level")
-    sample, listed = smoother.sample, list(terms)
-    if reason := why_no_effects(smoother.kernel, listed):
-        raise ValueError(reason)
+    sample, listed = smoother.sample, effect_terms(smoother.kernel, terms)
     if debias and not can_debias(sample.size, len(listed)):
         raise ValueError(
             f"{sample.size} rows are too few to remove the bias from {len(listed)} effects. Pass debias=False."
@@ -90,7 +88,7 @@ def average_effects(
         if count < _FEW_CLUSTERS:
             warn(f"There are only {count} clusters. With fewer than {_FEW_CLUSTERS}, intervals can be too narrow.")
 
-    estimator, units = _estimator(smoother, penalty, terms, debias, cluster is not None)
+    estimator, units = _estimator(smoother, penalty, listed, terms.trend_frame(), debias, cluster is not None)
     if cluster is not None:
         variances, df, errors = (
             estimator.clustered_variances(clusters, rows),

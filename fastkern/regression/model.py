@@ -22,7 +22,7 @@ from fastkern.regression.report import AverageEffects, Summary
 from fastkern.regression.response import Response
 from fastkern.regression.sample import Collapsed, Sample
 from fastkern.regression.smoother import Smoother
-from fastkern.regression.terms import Effects, Terms, why_no_effects
+from fastkern.regression.terms import Effects, Terms, effect_terms, why_no_effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,7 +140,7 @@ class KernelRegression(Frozen):
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(self.kernel, self._anchors, self._terms)
+        return Effects(self.kernel, self._anchors, effect_terms(self.kernel, self._terms))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_smoother", "_effects")}

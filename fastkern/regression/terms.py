@@ -69,6 +69,13 @@ def why_no_effects(kernel: KernelLike, terms: list[Term]) -> str | None:
     return None
 
 
+def effect_terms(kernel: KernelLike, terms: Terms) -> list[Term]:
+    """The terms, or an error that says why this kernel has no effects for them."""
+    if reason := why_no_effects(kernel, listed := list(terms)):
+        raise ValueError(reason)
+    return listed
+
+
 def _index(positions: list[int]) -> list[int] | slice:
     """Increasing positions, as a slice if they have no gap: that is several times faster to index with."""
     gapless = positions and positions[-1] - positions[0] < len(positions)
@@ -86,10 +93,9 @@ def _with_moments(weights: Array, places: Array) -> Array:
 class Effects:
     """Each effect is linear in the coefficients: J·c, with a row of J for each row of data."""
 
-    def __init__(self, kernel: KernelLike, anchors: Array, terms: Terms) -> None:
-        self.kernel, self.anchors, self.terms = kernel, anchors, list(terms)
-        if reason := why_no_effects(kernel, self.terms):
-            raise ValueError(reason)
+    def __init__(self, kernel: KernelLike, anchors: Array, terms: list[Term]) -> None:
+        """The terms come from `effect_terms`."""
+        self.kernel, self.anchors, self.terms = kernel, anchors, terms
         slopes = [index for index, term in enumerate(self.terms) if term.kind == "slope"]
         self.slopes, self.columns = _index(slopes), _index([self.terms[index].columns.start for index in slopes])
         if slopes and isinstance(kernel, Kernel) and (slope := kernel.slope()):
