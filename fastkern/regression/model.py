@@ -233,17 +233,12 @@ class KernelRegression(Frozen):
     ) -> Summary:
         """The fit and its `average_effects` as a regression table. Bias is removed if there are rows enough."""
         terms, effects = list(self._terms), None
-        heading = [
-            *self._heading(),
-            f"Leave-one-out MSE {_listed(self.loo_mse)}; effective degrees of freedom {self.effective_df:.1f}",
-        ]
-        if reason := why_no_effects(self.kernel, terms):
-            heading.append(reason)
-        else:
+        if not (reason := why_no_effects(self.kernel, terms)):  # first, so that a refusal does not wait for leverages
             effects = self.average_effects(
                 averages.can_debias(self._sample.size, len(terms)) if debias is None else debias, se, cluster, level
             )
-        return Summary(tuple(heading), effects)
+        losses = f"Leave-one-out MSE {_listed(self.loo_mse)}; effective degrees of freedom {self.effective_df:.1f}"
+        return Summary((*self._heading(), losses, *([reason] if reason else [])), effects)
 
     def _heading(self) -> list[str]:
         how = (
