@@ -1,9 +1,9 @@
 """Kernel methods for when the kernel matrix does not fit in memory."""
 
+from fastkern.bandwidth.selection import BandwidthSelection, maxvar_bandwidth, median_bandwidth
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.errors import ConvergenceError, FastkernWarning
 from fastkern.kernels import Gaussian, Linear, Matern, Polynomial, Sigmoid
-from fastkern.models.bandwidth import BandwidthSelection, maxvar_bandwidth, median_bandwidth
 from fastkern.pca.exact import kernel_pca
 from fastkern.pca.nystrom import nystrom_approx
 from fastkern.pca.projector import BiProjector

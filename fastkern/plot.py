@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastkern import arguments
+from fastkern.bandwidth.selection import BandwidthSelection
 from fastkern.data.inputs import as_table
 from fastkern.errors import missing_extra
+from fastkern.linalg.student import critical_value
 from fastkern.memory import Array
-from fastkern.models.bandwidth import BandwidthSelection
 from fastkern.pca.projector import BiProjector
 from fastkern.regression.model import KernelRegression
 from fastkern.regression.report import AverageEffects
-from fastkern.solvers.student import critical_value
 
 try:
     import matplotlib.pyplot as plt

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import evaluation, memory
+from fastkern import memory, operators
 from fastkern.data.inputs import aligned_table, index_of, numeric_table
 from fastkern.data.table import Table
 from fastkern.engine.blocks import Moments
@@ -31,7 +31,7 @@ def kernel_matrix(X: Any, Y: Any = None, *, kernel: KernelLike) -> Array:
     out = memory.allocate(
         (n, m), "A {:,} × {:,} kernel matrix", "Use kernel_matvec, kernel_variance or a model, which never store it"
     )
-    return evaluation.block(kernel, rows.dense(), None if others is None else others.dense(), out)
+    return operators.block(kernel, rows.dense(), None if others is None else others.dense(), out)
 
 
 def kernel_matvec(X: Any, V: Any, Y: Any = None, *, kernel: KernelLike) -> Any:
@@ -45,11 +45,11 @@ def kernel_matvec(X: Any, V: Any, Y: Any = None, *, kernel: KernelLike) -> Any:
     rows, others = _tables(X, Y, kernel)
     values = aligned_table(V, "V", len(others or rows), index_of(X if Y is None else Y))
     if rows.on_cluster or (others or rows).on_cluster:
-        from fastkern.data.cluster import as_cluster
+        from fastkern.data.dask_table import as_cluster
 
-        out = as_cluster(rows).multiply(others, values, partial(evaluation.both_products, kernel))
+        out = as_cluster(rows).multiply(others, values, partial(operators.both_products, kernel))
     else:
-        out = evaluation.product(kernel, rows.dense(), None if others is None else others.dense(), values.dense())
+        out = operators.product(kernel, rows.dense(), None if others is None else others.dense(), values.dense())
     return out[:, 0] if np.ndim(V) == 1 else out
 
 
@@ -61,6 +61,6 @@ def kernel_variance(X: Any, Y: Any = None, *, kernel: KernelLike) -> float:
     rows, others = _tables(X, Y, kernel)
     # Any one entry tells which of 0 and 1 is the safer origin: if it is unusual, the variance is large.
     first, last = rows.take(np.array([0])), (others or rows).take(np.array([len(others or rows) - 1]))
-    reduction = partial(evaluation.moments, kernel, near_one=bool(evaluation.block(kernel, first, last)[0, 0] > 0.5))
+    reduction = partial(operators.moments, kernel, near_one=bool(operators.block(kernel, first, last)[0, 0] > 0.5))
     found = rows.reduce_pairs(others, reduction, Moments.merge)
     return found.squares / found.size if found.size else 0.0

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastkern import arguments
+from fastkern.bandwidth import rules
 from fastkern.data.inputs import numeric_table
 from fastkern.errors import FastkernWarning, missing_extra
 from fastkern.kernels import Gaussian, Kernel, KernelLike, Linear, Polynomial, Sigmoid
 from fastkern.memory import Array
-from fastkern.models import rules
-from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import SAMPLINGS, requested, settle
+from fastkern.nystrom.features import FeatureMap, expand
+from fastkern.nystrom.landmarks import SAMPLINGS, requested, settle
 from fastkern.pca.exact import kernel_pca
 from fastkern.pca.nystrom import nystrom_approx
 from fastkern.regression.fitting import krls

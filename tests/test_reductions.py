@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import fastkern as fk
 from fastkern.engine import passes
-from fastkern.engine.dense import add_lower_gram, add_product, add_to_gram, gram_from, matmul, subtract_product
+from fastkern.linalg.products import add_lower_gram, add_product, add_to_gram, gram_from, matmul, subtract_product
 
 EDGES = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 127, 128, 129, 145, 255, 257])
 SEEDS = st.integers(0, 2**32)

@@ -5,13 +5,13 @@ from scipy import stats
 
 import fastkern as fk
 from fastkern.engine import shifts
-from fastkern.solvers import eigenpairs, student
-from fastkern.solvers.cholesky import Cholesky, gram_diagonals
-from fastkern.solvers.conjugate_gradients import conjugate_gradients
-from fastkern.solvers.davidson import leading
-from fastkern.solvers.descent import descend
-from fastkern.solvers.eigenpairs import _by_lanczos, all_eigenpairs, dense_leading, in_eigenbasis, tridiagonal_form
-from fastkern.solvers.pivoting import random_pivots
+from fastkern.linalg import eigenpairs, student
+from fastkern.linalg.cholesky import Cholesky, gram_diagonals
+from fastkern.linalg.conjugate_gradients import conjugate_gradients
+from fastkern.linalg.davidson import leading
+from fastkern.linalg.descent import descend
+from fastkern.linalg.eigenpairs import _by_lanczos, all_eigenpairs, dense_leading, in_eigenbasis, tridiagonal_form
+from fastkern.linalg.pivoting import random_pivots
 
 
 def with_spectrum(rng, values):

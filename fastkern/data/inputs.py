@@ -77,7 +77,7 @@ def _from_array(data: Any, name: str, width: int | None) -> Table:
         return _from_columns(None, list((data[:, None] if data.ndim == 1 else data).T), name, None)
     count = data.shape[1] if len(data.shape) == 2 else 1
     if hasattr(data, "__dask_graph__"):
-        from fastkern.data.cluster import ClusterTable
+        from fastkern.data.dask_table import ClusterTable
 
         return ClusterTable.wrap(data, name)
     return Table(data, name, count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastkern import memory
 from fastkern.data.table import Table
-from fastkern.engine import columns, scheduler
+from fastkern.engine import columns, pool
 from fastkern.memory import Array, Indices, Mask
 
 _PROBES, _NARROWING_PASSES, _NARROWED_COLUMNS = 255, 8, 64
@@ -84,7 +84,7 @@ def _by_sorting(table: Table, ranks: Indices, group: range) -> Array:
 
     table.each(gather, held.T)
     step = max(1, 2**16 // len(table))
-    for _ in scheduler.run(lambda at: held[at : at + step].sort(), range(0, len(group), step), "quartiles"):
+    for _ in pool.run(lambda at: held[at : at + step].sort(), range(0, len(group), step), "quartiles"):
         pass
     return held[:, ranks].T
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkern import memory
 from fastkern.data.frames import Columns, Labels
-from fastkern.engine import scheduler
+from fastkern.engine import pool
 from fastkern.engine.columns import largest
 from fastkern.memory import Array, Indices
 
@@ -163,9 +163,7 @@ class Table:
         shared = min(_BLOCKS, 1 << ((n - 1) // _UNSPLIT_ROWS).bit_length())  # a power of two divides among threads
         rows = math.ceil(n / max(shared, math.ceil(n * row_values / max(_BLOCK_VALUES, fixed))))
         footprint = fixed + 2 * rows * row_values
-        return scheduler.run(
-            lambda at: work(slice(at, at + rows)), range(0, n, rows), f"rows of {self.name}", footprint
-        )
+        return pool.run(lambda at: work(slice(at, at + rows)), range(0, n, rows), f"rows of {self.name}", footprint)
 
     def reduce_pairs(
         self,

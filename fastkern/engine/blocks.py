@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine import buffers, cuts, scheduler, tiles, traversal
+from fastkern.engine import buffers, cuts, pool, tiles, traversal
 from fastkern.engine.profiles import Profile
 from fastkern.memory import Array
 
@@ -33,7 +33,7 @@ def visit(
     board: np.ndarray = _ALONE,
 ) -> None:
     """`traversal.traverse`, with defaults for what an operation does not use."""
-    if parts != cuts.WHOLE and (helped := scheduler.summon(_help, time)) is not None:
+    if parts != cuts.WHOLE and (helped := pool.summon(_help, time)) is not None:
         board = helped
     block = operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift
     traversal.traverse(*block, *parts, board, buffers.per_thread.scratch)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastkern.engine.compiler import array, entry
+from fastkern.engine.jit import array, entry
 from fastkern.engine.simd import bits_of, from_bits
 from fastkern.memory import Array
 

@@ -10,11 +10,11 @@ Rough distances have no bandwidth to judge by. A tile of them is kept if none is
 import math
 from typing import Any
 
-from fastkern.engine.compiler import helper
-from fastkern.engine.copies import View
-from fastkern.engine.products import panel_norms, row_norms
+from fastkern.engine.jit import helper
+from fastkern.engine.microkernel import panel_norms, row_norms
 from fastkern.engine.profiles import DISTANCE, GAUSSIAN, MATERN, Profile
 from fastkern.engine.simd import WIDTH, absolute, advance, any_between, fma, load, minimum, splat, store
+from fastkern.engine.views import View
 
 _LEAST_DEPTH = 16  # with fewer columns, there is too little to save
 _REACH = 16.0  # the largest norm·scale; it keeps entries within about 1e-13

@@ -5,9 +5,9 @@ from typing import Any
 
 from numba import types
 
-from fastkern.engine.compiler import array, entry, helper
-from fastkern.engine.copies import View, view_of
+from fastkern.engine.jit import array, entry, helper
 from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, dot, load, store
+from fastkern.engine.views import View, view_of
 
 _MATRIX = array(2, writable=True)
 

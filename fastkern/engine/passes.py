@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastkern import settings
-from fastkern.engine import buffers, scheduler, tiles
+from fastkern.engine import buffers, pool, tiles
 from fastkern.engine.blocks import NOTHING, Block, Blocks, CompiledBlocks, Moments
 from fastkern.memory import Array
 
@@ -85,7 +85,7 @@ def over_blocks(
     tasks = _TASKS_A_THREAD * (settings.thread_count() - 1) + 1 if any_split else _TASKS
     grid = _split(len(X), None if Y is None else len(Y), cost, X.shape[1] + 4 * columns, shortest, tasks)
     footprint += (grid.rows.step + grid.columns.step) * columns
-    return scheduler.run(lambda task: work(*task, Y is None and task[0] == task[1]), grid, label, footprint)
+    return pool.run(lambda task: work(*task, Y is None and task[0] == task[1]), grid, label, footprint)
 
 
 def _short_time(blocks: Blocks, X: Array, Y: Array | None, cost: float) -> float:
@@ -93,7 +93,7 @@ def _short_time(blocks: Blocks, X: Array, Y: Array | None, cost: float) -> float
     time = len(X) * (len(X) / 2 if Y is None else len(Y)) * cost
     if time > _SHORT_PASS or not isinstance(blocks, CompiledBlocks):
         return 0.0
-    scheduler.stop_if_abandoned()
+    pool.stop_if_abandoned()
     return time
 
 

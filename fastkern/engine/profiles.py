@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numba import typeof
 
-from fastkern.engine.compiler import helper, inlined
+from fastkern.engine.jit import helper, inlined
 from fastkern.engine.simd import WIDTH, absolute, copysign, fma, load, low_bits_as_exponent, minimum, splat, sqrt, store
 
 # Functions of the squared distance s come first, then functions of the inner product u.

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastkern.engine import simd
-from fastkern.engine.compiler import helper, inlined
-from fastkern.engine.copies import View
+from fastkern.engine.jit import helper, inlined
 from fastkern.engine.simd import (
     I64,
     LANES,
@@ -25,6 +24,7 @@ from fastkern.engine.simd import (
     store,
     total,
 )
+from fastkern.engine.views import View
 
 # A distance's bin is its bit pattern shifted by this much: the exponent and 8 bits of mantissa.
 BIN_SHIFT = 44

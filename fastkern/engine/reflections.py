@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from fastkern.engine import scheduler
+from fastkern.engine import pool
 from fastkern.engine.buffers import padded
-from fastkern.engine.compiler import array, entry, helper
-from fastkern.engine.dense import matmul, subtract_product
+from fastkern.engine.jit import array, entry, helper
 from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, dot, fma, load, splat, store, total
+from fastkern.linalg.products import matmul, subtract_product
 from fastkern.memory import Array
 
 _MATRIX = array(2, writable=True)
@@ -102,7 +102,7 @@ class Reflections:
         upper[:n, :n], state, panel = matrix.T, rest[:_STATE_ROWS], rest[_STATE_ROWS:]
         self._panels: list[tuple[int, Array, Array]] = []
         for start in range(0, n, depth):
-            scheduler.stop_if_abandoned()
+            pool.stop_if_abandoned()
             _reduce(upper, state, panel, start, stop := min(start + depth, n))
             us, zs = panel.reshape(2, depth, -1)[:, : stop - start, start:n].copy()
             self._panels.append((start, us, zs))

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from fastkern.engine.buffers import padded
-from fastkern.engine.compiler import array, entry, helper
+from fastkern.engine.jit import array, entry, helper
 from fastkern.engine.reflections import Tridiagonal
 from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, store
 from fastkern.memory import Array

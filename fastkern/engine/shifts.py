@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastkern.engine.buffers import padded
-from fastkern.engine.compiler import array, entry, helper
+from fastkern.engine.jit import array, entry, helper
 from fastkern.engine.reflections import Tridiagonal
 from fastkern.engine.simd import WIDTH, address_of, advance, fma, load, splat, store
 from fastkern.memory import Array

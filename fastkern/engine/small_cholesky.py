@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from fastkern.engine.buffers import padded
-from fastkern.engine.compiler import array, entry
+from fastkern.engine.jit import array, entry
 from fastkern.engine.simd import WIDTH, add_multiple, address_of, advance, load, store
 from fastkern.memory import Array, Indices
 

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastkern.engine.compiler import helper
+from fastkern.engine.jit import helper
 from fastkern.engine.simd import I32, I64, primitive
 
 # Words of a board. Those that different threads write are on different cache lines.

@@ -7,13 +7,13 @@ do not depend on the rows that come with it.
 
 from typing import Any, NamedTuple
 
-from fastkern.engine.compiler import helper
-from fastkern.engine.copies import View, copy, moved, turned
 from fastkern.engine.expansion import lane_norms, lost_digits, may_expand, to_distances, within_reach
-from fastkern.engine.products import inner_products, narrow_inner_products, overlaps, squared_distances
+from fastkern.engine.jit import helper
+from fastkern.engine.microkernel import inner_products, narrow_inner_products, overlaps, squared_distances
 from fastkern.engine.profiles import DISTANCE, INNER_PRODUCT, STEP, Profile, apply_profile
 from fastkern.engine.reducers import Tile, add_moments, add_row_products, add_to_histogram, tally_range
 from fastkern.engine.simd import LANES, WIDTH, advance, pointer_at
+from fastkern.engine.views import View, copy, moved, turned
 
 # What becomes of the tiles, and what a job's arrays then mean.
 STORE = 0  # y_out = K(Y, X); x_out, if both sides are asked for, gets the transpose

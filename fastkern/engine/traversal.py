@@ -6,11 +6,11 @@ import numpy as np
 from numba import types
 
 from fastkern.engine import team
-from fastkern.engine.compiler import array, entry, helper
-from fastkern.engine.copies import moved, view_of
+from fastkern.engine.jit import array, entry, helper
 from fastkern.engine.profiles import PROFILE, Profile
 from fastkern.engine.simd import address_of, advance
 from fastkern.engine.tiles import MULTIPLY, TILE_HEIGHT, Side, Task, round_up, scratch_size, sweep
+from fastkern.engine.views import moved, view_of
 
 HELP = -1  # in place of an operation: work on whatever other threads post
 

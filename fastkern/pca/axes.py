@@ -7,7 +7,7 @@ import numpy as np
 from fastkern.frozen import Frozen
 from fastkern.kernels import KernelLike
 from fastkern.memory import Array
-from fastkern.models.features import expand
+from fastkern.nystrom.features import expand
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import arguments, evaluation, memory
+from fastkern import arguments, memory, operators
+from fastkern.bandwidth import rules
 from fastkern.data.table import Table
+from fastkern.definiteness import is_definite
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
+from fastkern.linalg.davidson import block_size, leading
+from fastkern.linalg.eigenpairs import EIGH_COPIES, ROUNDING, dense_leading
 from fastkern.memory import Array
-from fastkern.models import rules
-from fastkern.models.definiteness import is_definite
-from fastkern.models.sampling import stream
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, centre_in_place, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
 from fastkern.pca.sketch import Sketch
-from fastkern.solvers.davidson import block_size, leading
-from fastkern.solvers.eigenpairs import EIGH_COPIES, ROUNDING, dense_leading
+from fastkern.seeds import stream
 
 _TOLERANCE = 1e-8
 _ALWAYS_DIRECT = 600  # rows for which the iteration's bookkeeping outweighs its passes
@@ -74,7 +74,7 @@ class _Operator:
     """V ↦ K·V, centred if asked. K's row means ride along with the first product."""
 
     def __init__(self, kernel: KernelLike, rows: Array, center: bool) -> None:
-        self.multiply, self.center = evaluation.operator(kernel, rows), center
+        self.multiply, self.center = operators.operator(kernel, rows), center
         self.means, self.pending = np.zeros(len(rows)), center
 
     def __call__(self, V: Array) -> Array:
@@ -88,7 +88,7 @@ class _Operator:
 
 def _directly(kernel: KernelLike, rows: Array, center: bool, count: int) -> tuple[Array, Array, Array, Array]:
     """The `count` largest eigenvalues, their vectors, the centred K applied to those, and K's row means."""
-    matrix = evaluation.block(kernel, rows)
+    matrix = operators.block(kernel, rows)
     means = centre_in_place(matrix) if center else np.zeros(len(rows))
     values, vectors = dense_leading(matrix, count)
     return values, vectors, vectors * values, means
@@ -100,7 +100,7 @@ def _by_iteration(
     """The same from products with K."""
     n, rows, block = len(table), table.dense(), block_size(count)
     # If K is stored, passes cost less than a sketch that saves some of them.
-    wanted = definite and not evaluation.worth_storing(kernel, rows)
+    wanted = definite and not operators.worth_storing(kernel, rows)
     sketch = Sketch.of(table, kernel, block, center, seed) if wanted else None
     operator = _Operator(kernel, rows, center)
     noise = stream(seed, "start").standard_normal((n, block))
@@ -129,7 +129,7 @@ def _spectrum(
             else _by_iteration(table, kernel, count, capacity, center, definite, seed)
         )
         scale = float(np.abs(means).sum())
-        trace = float(evaluation.diagonal(kernel, rows).sum() - means.sum()) if definite else None
+        trace = float(operators.diagonal(kernel, rows).sum() - means.sum()) if definite else None
         exhausted = len(values) == n or values[-1] <= ROUNDING * max(scale, values[0])
         if isinstance(ncomp, int) or trace is None or values.sum() >= ncomp * trace or exhausted:
             break

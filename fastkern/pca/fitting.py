@@ -11,14 +11,14 @@ from fastkern.data.inputs import as_table
 from fastkern.data.preprocessing import METHODS, Preprocessor, learn
 from fastkern.data.statistics import summarise
 from fastkern.data.table import Table
-from fastkern.engine.dense import matmul
 from fastkern.errors import warn
 from fastkern.kernels import KernelLike, Linear
+from fastkern.linalg.eigenpairs import ROUNDING
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
 from fastkern.pca.axes import Axes
 from fastkern.pca.preimage import LinearInverse
 from fastkern.pca.projector import BiProjector
-from fastkern.solvers.eigenpairs import ROUNDING
 
 _TIE = 1e-6
 

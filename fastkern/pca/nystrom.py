@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import arguments, evaluation
+from fastkern import arguments, operators
+from fastkern.bandwidth import rules
 from fastkern.data.table import Table
-from fastkern.engine.dense import matmul
+from fastkern.definiteness import is_definite
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, check_kernel
+from fastkern.linalg.eigenpairs import all_eigenpairs, dense_leading
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
-from fastkern.models import rules
-from fastkern.models.definiteness import is_definite
-from fastkern.models.features import FeatureMap
-from fastkern.models.landmarks import SAMPLINGS, most_landmarks, requested, settle
-from fastkern.models.sampling import stream, uniform_rows
+from fastkern.nystrom.features import FeatureMap
+from fastkern.nystrom.landmarks import SAMPLINGS, most_landmarks, requested, settle
 from fastkern.pca.axes import Axes
 from fastkern.pca.fitting import Spectrum, Training, centre_in_place, check_ncomp, components_to_keep, refuse_share
 from fastkern.pca.projector import BiProjector
-from fastkern.solvers.eigenpairs import all_eigenpairs, dense_leading
+from fastkern.seeds import stream, uniform_rows
 
 _SAMPLE = 1000
 
@@ -152,7 +152,7 @@ def _standard(
     m, values, basis = len(full.landmarks), full.values, full.basis
     means = np.zeros(m)
     if center:
-        matrix = evaluation.block(full.kernel, full.landmarks)
+        matrix = operators.block(full.kernel, full.landmarks)
         means = centre_in_place(matrix)
         values, basis = dense_leading(matrix, ncomp) if isinstance(ncomp, int) else all_eigenpairs(matrix)
     kept = components_to_keep(ncomp, values * n / m, full.values[0] * n / m, trace)
@@ -176,11 +176,11 @@ def _trace_and_error(
     what they leave out, over a sample. `covered` is Σ‖φ(x)‖² over all rows, if that is known.
     """
     n, kernel = len(table), full.kernel
-    trace = float(table.reduce(lambda block: evaluation.diagonal(kernel, block).sum(), np.add))
+    trace = float(table.reduce(lambda block: operators.diagonal(kernel, block).sum(), np.add))
     rows = table.take(
         uniform_rows(n, min(_SAMPLE, max(2 * len(full.landmarks), 2**18 // table.width)), stream(seed, "trace"))
     )
-    s, diagonal = len(rows), float(evaluation.diagonal(kernel, rows).sum())
+    s, diagonal = len(rows), float(operators.diagonal(kernel, rows).sum())
 
     def squares(block: Array) -> Array:
         by_feature = np.einsum("ij,ij->j", features := full(block), features)
@@ -194,7 +194,7 @@ def _trace_and_error(
         error = 1 - covered / trace if trace else 0.0
         left_on_diagonal = diagonal * error
     if center and s > 1:
-        left_in_all = evaluation.product(kernel, rows, None, np.ones((s, 1))).sum() - np.sum(used.summed(rows) ** 2)
+        left_in_all = operators.product(kernel, rows, None, np.ones((s, 1))).sum() - np.sum(used.summed(rows) ** 2)
         trace -= (
             n * float(mean @ mean) + left_on_diagonal / s + (left_in_all - left_on_diagonal) * (n - 1) / (s * (s - 1))
         )

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastkern import evaluation
-from fastkern.engine.dense import matmul
+from fastkern import operators
 from fastkern.engine.profiles import Profile
 from fastkern.frozen import Frozen
 from fastkern.kernels import Radial
+from fastkern.linalg.eigenpairs import ROUNDING, all_eigenpairs
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
 from fastkern.pca.axes import Axes
-from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
 
 _STEPS = 200
 _STARTS = 256
@@ -48,10 +48,10 @@ class PreImages:
         self.anchors = np.subtract(axes.anchors, self.middle, out=self.extended[:, :-1])
         self.to_target = np.column_stack([axes.weights, axes.mean_weights])
         self.starts = self.anchors[:: -(-len(self.anchors) // _STARTS)]
-        self.start_overlaps = evaluation.product(kernel, self.starts, self.anchors, self.to_target)
+        self.start_overlaps = operators.product(kernel, self.starts, self.anchors, self.to_target)
 
     def _terms(self, kernel: Radial | Profile, points: Array, targets: Array) -> Array:
-        terms = evaluation.block(kernel, self.anchors, points)
+        terms = operators.block(kernel, self.anchors, points)
         terms *= targets
         return terms
 

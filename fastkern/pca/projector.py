@@ -11,9 +11,9 @@ from fastkern.data.inputs import aligned_table, as_table
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.statistics import summarise
 from fastkern.data.table import Table
-from fastkern.engine.dense import matmul
 from fastkern.frozen import Frozen
 from fastkern.kernels import KernelLike, Radial, describe
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array, read_only
 from fastkern.pca.axes import Axes
 from fastkern.pca.preimage import LinearInverse, PreImages

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from fastkern import evaluation, memory
+from fastkern import memory, operators
 from fastkern.data.table import Table
-from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
+from fastkern.linalg.eigenpairs import all_eigenpairs
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
-from fastkern.models.choosing import choose
-from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import most_landmarks
-from fastkern.solvers.eigenpairs import all_eigenpairs
+from fastkern.nystrom.features import FeatureMap, expand
+from fastkern.nystrom.landmarks import most_landmarks
+from fastkern.nystrom.sampling import choose
 
 _CORRECTED = 300  # eigenpairs in the preconditioner
 
@@ -49,7 +49,7 @@ class Sketch:
     def _overlaps(self, which: slice, V: Array) -> Array:
         if self.vectors is not None:
             return matmul(self.vectors[:, which].T, V)
-        return matmul(self.weights[:, which].T, evaluation.product(self.kernel, self.landmarks, self.rows, V))
+        return matmul(self.weights[:, which].T, operators.product(self.kernel, self.landmarks, self.rows, V))
 
     def start(self, noise: Array) -> Array:
         """A trace of the noise stays, so that no true direction is missing."""

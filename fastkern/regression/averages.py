@@ -7,13 +7,13 @@ import numpy as np
 from fastkern import arguments
 from fastkern.data.inputs import as_table, check_alignment
 from fastkern.errors import warn
+from fastkern.linalg.student import critical_value, two_sided_tail
 from fastkern.memory import Array, Indices
 from fastkern.regression.inference import Estimator
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.smoother import Smoother
 from fastkern.regression.terms import Effects, Term, Terms, effect_terms
-from fastkern.solvers.student import critical_value, two_sided_tail
 
 _FEW_CLUSTERS = 30
 

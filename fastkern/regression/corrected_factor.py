@@ -13,19 +13,19 @@ from itertools import product
 
 import numpy as np
 
-from fastkern import evaluation, memory
-from fastkern.engine.dense import matmul
+from fastkern import memory, operators
 from fastkern.errors import ConvergenceError
+from fastkern.linalg.conjugate_gradients import column_norms, column_products
+from fastkern.linalg.descent import descend
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array, Indices
-from fastkern.models.features import expand
-from fastkern.models.sampling import stream
+from fastkern.nystrom.features import expand
 from fastkern.regression.landmark_smoother import LEAST_SLACK, LandmarkSmoother
 from fastkern.regression.leverages import Leverages, diagnose
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss
 from fastkern.regression.system import IterativeSystem
-from fastkern.solvers.conjugate_gradients import column_norms, column_products
-from fastkern.solvers.descent import descend
+from fastkern.seeds import stream
 
 _STRIDE = 2  # grid steps between the penalties at which the true loss is evaluated: a factor of 2.5
 _SMALL_TAIL = 0.004  # of the penalty, on average: such a factor gives the loss as it is
@@ -147,7 +147,7 @@ class CorrectedFactor:
     @property
     def mean_tail(self) -> float:
         """What the factor misses of the average point's weighted k(x, x)."""
-        diagonal = evaluation.diagonal(self.factor.kernel, self.sample.table.dense())
+        diagonal = operators.diagonal(self.factor.kernel, self.sample.table.dense())
         return float(np.sum(diagonal * self.sample.mass[:, 0]) - self.factor.trace) / len(diagonal)
 
     def _scan(self, penalties: Array, weights: Array) -> tuple[Diagnostics, Array, Array]:
@@ -161,7 +161,7 @@ class CorrectedFactor:
 
         curve = factor.curve(penalties, observe)
         tail = sample.mass * np.maximum(
-            evaluation.diagonal(factor.kernel, sample.table.dense())[:, None] - sums[:, :1], 0.0
+            operators.diagonal(factor.kernel, sample.table.dense())[:, None] - sums[:, :1], 0.0
         )
         sums *= -sample.mass
         sums += 1

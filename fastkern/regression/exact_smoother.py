@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import evaluation, memory, settings
+from fastkern import memory, operators, settings
 from fastkern.kernels import KernelLike, Linear
+from fastkern.linalg.conjugate_gradients import column_norms
+from fastkern.linalg.eigenpairs import EIGH_COPIES
 from fastkern.memory import Array, Indices
-from fastkern.models.choosing import choose
-from fastkern.models.landmarks import most_landmarks
+from fastkern.nystrom.landmarks import most_landmarks
+from fastkern.nystrom.sampling import choose
 from fastkern.regression.corrected_factor import CorrectedFactor
 from fastkern.regression.landmark_smoother import LandmarkSmoother
 from fastkern.regression.leverages import FullSpectrum, Leverages, from_inverse, search_by_inverses
@@ -19,8 +21,6 @@ from fastkern.regression.reduced import Reduced, ReducedSystem
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, Smoother, Space, require_room_for_effects
 from fastkern.regression.system import DirectSystem, IterativeSystem, System
-from fastkern.solvers.conjugate_gradients import column_norms
-from fastkern.solvers.eigenpairs import EIGH_COPIES
 
 _ALWAYS_FULL = 1200  # points whose tridiagonal form is as quick as a factor
 _LARGEST_DIRECT = 5000  # beyond this, a few passes beat a Cholesky factor however much memory there is
@@ -206,7 +206,7 @@ class ExactSmoother(Smoother):
         step = max(1, min(most, memory.budget() // (copies * n)))
 
         def some(rows: Array) -> Array:
-            similarities = evaluation.block(self.kernel, self.anchors, rows)
+            similarities = operators.block(self.kernel, self.anchors, rows)
             similarities *= system.roots
             return system.energies(similarities) if posterior else column_norms(system.solve(similarities)) ** 2
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastkern import evaluation
+from fastkern import operators
 from fastkern.data.table import add_tuples
-from fastkern.engine.dense import add_product, matmul, subtract_product
 from fastkern.kernels import KernelLike
+from fastkern.linalg.products import add_product, matmul, subtract_product
 from fastkern.memory import Array, Indices
-from fastkern.models.features import expand
+from fastkern.nystrom.features import expand
 from fastkern.regression.smoother import Rows, Space
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class FeatureSpace(Space):
         def add_up(block: Array, y: Array, weights: Array) -> tuple[Array, ...]:
             plain = np.hstack([trend(block), y])
             weighted = plain * weights
-            return evaluation.product(kernel, anchors, block, weighted), matmul(plain.T, weighted)
+            return operators.product(kernel, anchors, block, weighted), matmul(plain.T, weighted)
 
         with_anchors, among = sample.table.reduce(
             add_up,

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkern import arguments, memory, settings
+from fastkern.bandwidth import rules
 from fastkern.data.inputs import as_table
 from fastkern.data.preprocessing import METHODS, Preprocessor, learn
 from fastkern.data.statistics import ColumnSummary, count_equal, summarise
 from fastkern.data.table import Table
+from fastkern.definiteness import is_definite
 from fastkern.errors import warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
 from fastkern.memory import Array
-from fastkern.models import rules
-from fastkern.models.definiteness import is_definite
-from fastkern.models.landmarks import SAMPLINGS, most_landmarks, requested, settle
-from fastkern.models.sampling import stream, uniform_rows
+from fastkern.nystrom.landmarks import SAMPLINGS, most_landmarks, requested, settle
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
 from fastkern.regression.hashing import checksum, collapse, row_hashes
 from fastkern.regression.landmark_smoother import LandmarkSmoother
@@ -26,6 +25,7 @@ from fastkern.regression.response import read_response
 from fastkern.regression.sample import Collapsed, Sample
 from fastkern.regression.smoother import Choice, Smoother
 from fastkern.regression.terms import Terms
+from fastkern.seeds import stream, uniform_rows
 
 MOST_EXACT = 30_000  # different rows, for method="auto"
 _FIRST_LANDMARKS = 500

@@ -9,8 +9,8 @@ import numpy as np
 from fastkern import memory
 from fastkern.data.table import Table
 from fastkern.memory import Array
-from fastkern.models.sampling import stream
 from fastkern.regression.sample import Collapsed, Sample
+from fastkern.seeds import stream
 
 
 @lru_cache(16)

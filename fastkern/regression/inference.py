@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkern import memory
-from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
+from fastkern.linalg.cholesky import Cholesky
+from fastkern.linalg.eigenpairs import all_eigenpairs, in_eigenbasis
+from fastkern.linalg.products import add_lower_gram, add_product, matmul, subtract_product
 from fastkern.memory import Array, Indices
 from fastkern.regression.smoother import Rows, Space
-from fastkern.solvers.cholesky import Cholesky
-from fastkern.solvers.eigenpairs import all_eigenpairs, in_eigenbasis
 
 _NULL = 1e-10  # a direction in which residuals have less of the noise than this has none
 _JITTER = 16 * float(np.finfo(float).eps)  # for each column, to outweigh the rounding of a Gram matrix

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine.dense import matmul
 from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike
+from fastkern.linalg.cholesky import Cholesky
+from fastkern.linalg.eigenpairs import all_eigenpairs
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
-from fastkern.models.features import FeatureMap, expand
-from fastkern.models.landmarks import most_landmarks
+from fastkern.nystrom.features import FeatureMap, expand
+from fastkern.nystrom.landmarks import most_landmarks
 from fastkern.regression.feature_space import FeatureSpace
 from fastkern.regression.sample import Sample
 from fastkern.regression.smoother import (
@@ -23,8 +25,6 @@ from fastkern.regression.smoother import (
     penalty_grid,
     require_room_for_effects,
 )
-from fastkern.solvers.cholesky import Cholesky
-from fastkern.solvers.eigenpairs import all_eigenpairs
 
 LEAST_SLACK = 1e-14  # one minus a leverage is rounding below this
 NEGLIGIBLE = 1e-4  # a direction that is smoothed this much does not matter within a cluster

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import evaluation
+from fastkern import operators
 from fastkern.kernels import KernelLike
+from fastkern.linalg.cholesky import gram_diagonals
+from fastkern.linalg.conjugate_gradients import column_products
+from fastkern.linalg.descent import descend
+from fastkern.linalg.eigenpairs import all_eigenpairs
 from fastkern.memory import Array, Indices
 from fastkern.regression.landmark_smoother import NEGLIGIBLE
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics
 from fastkern.regression.system import DirectSystem, weighted_matrix
-from fastkern.solvers.cholesky import gram_diagonals
-from fastkern.solvers.conjugate_gradients import column_products
-from fastkern.solvers.descent import descend
-from fastkern.solvers.eigenpairs import all_eigenpairs
 
 _STEP = 2.5  # between the penalties of a walk
 
@@ -52,7 +52,7 @@ def from_inverse(system: DirectSystem, keep: bool) -> tuple[Leverages, Diagnosti
 def search_by_inverses(sample: Collapsed, kernel: KernelLike, criterion: str, guess: float, grid: Array) -> Choice:
     """Walk downhill from a guess, within the grid's range, inverting K + λ at each step."""
     # The steps are multiples of K's trace, so that where the walk ends does not depend on the guess.
-    trace = float(evaluation.diagonal(kernel, sample.table.dense()) @ sample.mass[:, 0])
+    trace = float(operators.diagonal(kernel, sample.table.dense()) @ sample.mass[:, 0])
     start = trace * _STEP ** round(math.log(min(guess, grid[-1] / _STEP) / trace, _STEP))
 
     @cache

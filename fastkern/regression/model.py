@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import arguments, evaluation
+from fastkern import arguments, operators
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.table import Table
 from fastkern.frozen import Frozen
 from fastkern.kernels import KernelLike, describe
 from fastkern.memory import Array, read_only
-from fastkern.models.features import expand
+from fastkern.nystrom.features import expand
 from fastkern.regression import averages
 from fastkern.regression.exact_smoother import ExactSmoother, Plan
 from fastkern.regression.hashing import checksum
@@ -187,7 +187,7 @@ class KernelRegression(Frozen):
         def errors(rows: Array) -> Array:
             variances = form(rows)
             if posterior:
-                variances = np.maximum(evaluation.diagonal(kernel, rows) - variances, 0.0) / penalty
+                variances = np.maximum(operators.diagonal(kernel, rows) - variances, 0.0) / penalty
             return np.outer(np.sqrt(variances), noise)
 
         if self._plan is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastkern.engine.dense import matmul
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array, Indices
 from fastkern.regression.smoother import Rows, Space
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastkern.engine import shifts
-from fastkern.engine.dense import matmul
 from fastkern.kernels import KernelLike
+from fastkern.linalg.eigenpairs import tridiagonal_form
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
 from fastkern.regression.sample import Collapsed
 from fastkern.regression.smoother import Choice, Diagnostics, least_loss, penalty_grid
 from fastkern.regression.system import System, weighted_matrix
-from fastkern.solvers.eigenpairs import tridiagonal_form
 
 _CLEARANCE = 4.0  # the least penalty, over any negative eigenvalue that a kernel's own rounding leaves
 _BATCH_VALUES = 2**18

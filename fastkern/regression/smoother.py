@@ -9,10 +9,10 @@ import numpy as np
 
 from fastkern import memory
 from fastkern.kernels import KernelLike
+from fastkern.linalg.eigenpairs import EIGH_COPIES
+from fastkern.linalg.peaks import find_peaks
 from fastkern.memory import Array, Indices
 from fastkern.regression.sample import Sample
-from fastkern.solvers.eigenpairs import EIGH_COPIES
-from fastkern.solvers.peaks import find_peaks
 
 # The penalty is sought between these multiples of K's largest eigenvalue. Below, rounding takes over.
 _LOWEST, _HIGHEST, _PER_DECADE = -11, 3, 5

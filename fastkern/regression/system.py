@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fastkern import evaluation
+from fastkern import operators
 from fastkern.errors import ConvergenceError, warn
 from fastkern.kernels import KernelLike
+from fastkern.linalg.conjugate_gradients import column_norms, column_products, conjugate_gradients
 from fastkern.memory import Array
 from fastkern.regression.landmark_smoother import LandmarkSmoother, penalised_factor
 from fastkern.regression.sample import Collapsed
-from fastkern.solvers.conjugate_gradients import column_norms, column_products, conjugate_gradients
 
 TOLERANCE = 1e-8
 _WORST_ROUNDING = 1e-5
@@ -19,7 +19,7 @@ _TINY, _LEAST_SHIFT = 1e-8, 2e-10  # penalties, as shares of the trace
 
 def weighted_matrix(sample: Collapsed, kernel: KernelLike) -> Array:
     """√W·K·√W, stored."""
-    matrix = evaluation.block(kernel, sample.table.dense())
+    matrix = operators.block(kernel, sample.table.dense())
     if (sample.mass != 1).any():
         matrix *= (roots := np.sqrt(sample.mass))
         matrix *= roots.T
@@ -33,7 +33,7 @@ class System(ABC):
 
     def multiply(self, V: Array) -> Array:
         """K·V."""
-        return evaluation.product(self.kernel, self.points, None, V)
+        return operators.product(self.kernel, self.points, None, V)
 
     @abstractmethod
     def solve(self, B: Array, allowed: Array | None = None) -> Array:
@@ -82,7 +82,7 @@ class IterativeSystem(System):
 
     def __init__(self, sample: Collapsed, factor: LandmarkSmoother, penalty: float) -> None:
         super().__init__(sample, factor.kernel, penalty)
-        self._operator, self._anchors = evaluation.operator(self.kernel, self.points), factor.anchors
+        self._operator, self._anchors = operators.operator(self.kernel, self.points), factor.anchors
         # R subtracts nearly equal vectors, and at a tiny penalty its rounding makes it indefinite.
         # Its root, applied twice, bears smaller penalties; below those, a larger one stands in.
         shift = max(penalty, _LEAST_SHIFT * factor.trace)
@@ -94,8 +94,8 @@ class IterativeSystem(System):
     def precondition(self, V: Array) -> Array:
         """Solve with the factor in place of K. Times the penalty, that is the factor's R·V."""
         for ridge in self._steps:
-            coefficients = ridge(evaluation.product(self.kernel, self._anchors, self.points, self.roots * V))
-            V = V - self.roots * evaluation.product(self.kernel, self.points, self._anchors, coefficients)
+            coefficients = ridge(operators.product(self.kernel, self._anchors, self.points, self.roots * V))
+            V = V - self.roots * operators.product(self.kernel, self.points, self._anchors, coefficients)
         return V / self.penalty
 
     def solve(self, B: Array, allowed: Array | None = None) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import evaluation
+from fastkern import operators
 from fastkern.data.preprocessing import INDICATOR, Preprocessor
 from fastkern.frozen import Frozen
 from fastkern.kernels import Kernel, KernelLike, Radial
@@ -128,17 +128,17 @@ class Effects:
         out = np.zeros((len(rows), len(self.terms), targets))
         for target in range(targets if self.slopes else 0):
             weights = coefficients[:, target : target + 1]
-            sums = evaluation.product(self.profile, rows, self.anchors, _with_moments(weights, self.places))
+            sums = operators.product(self.profile, rows, self.anchors, _with_moments(weights, self.places))
             gradient = (rows[:, self.columns] - self.middle) * sums[:, :1] - sums[:, 1:] if self.radial else sums[:, 1:]
             out[:, self.slopes, target] = gradient * self.factors
         for index, sign, moved, telling in self._comparisons(rows):
-            out[:, index] += sign * evaluation.product(self.kernel, moved, self.anchors[telling], coefficients[telling])
+            out[:, index] += sign * operators.product(self.kernel, moved, self.anchors[telling], coefficients[telling])
         return out
 
     def _summed_slopes(self, rows: Array, counts: Array) -> Array:
         if not self.radial:
-            return np.asarray(evaluation.product(self.profile, self.anchors, rows, counts) * self.factors * self.places)
-        sums = evaluation.product(
+            return np.asarray(operators.product(self.profile, self.anchors, rows, counts) * self.factors * self.places)
+        sums = operators.product(
             self.profile, self.anchors, rows, _with_moments(counts, rows[:, self.columns] - self.middle)
         )
         slopes = sums[:, 1:]
@@ -152,5 +152,5 @@ class Effects:
         out = np.zeros((len(self.anchors), len(self.terms)))
         out[:, self.slopes] = slopes
         for index, sign, moved, telling in self._comparisons(rows):
-            out[telling, index] += sign * evaluation.product(self.kernel, self.anchors[telling], moved, counts)[:, 0]
+            out[telling, index] += sign * operators.product(self.kernel, self.anchors[telling], moved, counts)[:, 0]
         return out

@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from fastkern.engine.dense import matmul, subtract_product
 from fastkern.engine.small_cholesky import thinned_inverse
+from fastkern.linalg.products import matmul, subtract_product
 from fastkern.memory import Array, Indices
 
 _PROPOSALS, _SLAB = 96, 128

@@ -11,9 +11,9 @@ from fastkern import memory
 from fastkern.engine import buffers, passes
 from fastkern.engine.blocks import Blocks, CalledBlocks, CompiledBlocks, Moments
 from fastkern.engine.columns import largest
-from fastkern.engine.dense import matmul
 from fastkern.engine.profiles import INNER_PRODUCT, Profile
 from fastkern.kernels import Kernel, KernelLike, Linear, Radial
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
 
 __all__ = ["block", "both_products", "diagonal", "moments", "operator", "product", "worth_storing"]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastkern import memory
-from fastkern.engine.scheduler import progress
+from fastkern.engine.pool import progress
 from fastkern.errors import ConvergenceError
 from fastkern.memory import Array
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastkern.engine import buffers, passes, tiles
 from fastkern.engine.blocks import CompiledBlocks, visit
-from fastkern.engine.compiler import array, entry
+from fastkern.engine.jit import array, entry
 from fastkern.engine.profiles import DISTANCE, PROFILE, STEP, Profile, apply_profile
 from fastkern.engine.reducers import BIN_SHIFT
 from fastkern.engine.simd import WIDTH, address_of, dot, fma, load, splat, total

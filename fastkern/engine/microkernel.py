@@ -7,8 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastkern.engine.compiler import helper
-from fastkern.engine.copies import View
+from fastkern.engine.jit import helper
 from fastkern.engine.simd import (
     F64,
     I64,
@@ -24,6 +23,7 @@ from fastkern.engine.simd import (
     read,
     write,
 )
+from fastkern.engine.views import View
 
 ROWS = REGISTERS // 4  # half of the registers hold sums
 _OVERLAP_RUN = 3 if SEPARATE_ADDERS else 1

@@ -7,10 +7,10 @@ import numpy as np
 from fastkern.engine import lanczos
 from fastkern.engine.buffers import padded
 from fastkern.engine.columns import largest
-from fastkern.engine.dense import matmul
+from fastkern.engine.pool import interruptible
 from fastkern.engine.reflections import Reflections, Tridiagonal
 from fastkern.engine.rotations import diagonalise, largest_pairs
-from fastkern.engine.scheduler import interruptible
+from fastkern.linalg.products import matmul
 from fastkern.memory import Array
 
 EIGH_COPIES = 5  # matrices held while LAPACK runs: the input, its copy, the output and two of workspace

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastkern import evaluation
+from fastkern import operators
 from fastkern.data.table import Table
 from fastkern.engine import buffers
-from fastkern.engine.dense import add_to_gram, gram_from, matmul, subtract_product
 from fastkern.kernels import KernelLike
+from fastkern.linalg.cholesky import Cholesky
+from fastkern.linalg.eigenpairs import ROUNDING, all_eigenpairs
+from fastkern.linalg.products import add_to_gram, gram_from, matmul, subtract_product
 from fastkern.memory import Array
-from fastkern.solvers.cholesky import Cholesky
-from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
 
 _FLOOR = math.sqrt(np.finfo(float).eps)
 _NEGATIVE = 1e-6  # of the largest eigenvalue; leaves room for a user's kernel in float32
@@ -58,7 +58,7 @@ class FeatureMap:
                 found = replace(cls._triangular(kernel, landmarks, small), components=components)
                 if rows * found._large_directions() <= 3 * len(landmarks) ** 2:
                     return found
-        values, vectors = all_eigenpairs(evaluation.block(kernel, landmarks))
+        values, vectors = all_eigenpairs(operators.block(kernel, landmarks))
         most_negative = float(values[-1]) if is_indefinite(values) else 0.0
         if floor:
             values = np.maximum(values, small * values[0])
@@ -68,7 +68,7 @@ class FeatureMap:
 
     @classmethod
     def _triangular(cls, kernel: KernelLike, landmarks: Array, small: float) -> "FeatureMap":
-        matrix = evaluation.block(kernel, landmarks)
+        matrix = operators.block(kernel, landmarks)
         largest = np.abs(matrix).sum(axis=1).max()  # at least d₁
         factor = Cholesky(matrix)
         values, basis = np.einsum("ij,ij->j", factor.lower, factor.lower), factor.into_inverse().T
@@ -93,14 +93,14 @@ class FeatureMap:
 
     def summed(self, rows: Array) -> Array:
         """Σ φ(x), without forming each."""
-        sums = evaluation.product(self.kernel, self.landmarks, rows, np.ones((len(rows), 1)))
+        sums = operators.product(self.kernel, self.landmarks, rows, np.ones((len(rows), 1)))
         return matmul(sums.T, self.basis).ravel()
 
     def uncovered(self, rows: Array) -> Array:
         """k(x, x) − ‖φ(x)‖²: what the landmarks miss of each row."""
         features = self(rows)
         covered: Array = np.einsum("ij,ij->i", features, features)
-        return np.maximum(evaluation.diagonal(self.kernel, rows) - covered, 0.0)
+        return np.maximum(operators.diagonal(self.kernel, rows) - covered, 0.0)
 
     def _large_directions(self) -> int:
         """How many must go before whitening the rest amplifies its rounding no more than is allowed."""
@@ -146,7 +146,7 @@ class FeatureMap:
                 rows = slice(start, start + step)
                 stack = buffer[:, : len(block[rows])]
                 if tail:
-                    evaluation.block(kernel, landmarks, block[rows], stack[:tail])
+                    operators.block(kernel, landmarks, block[rows], stack[:tail])
                     stack[tail : tail + head] = matmul(to_head.T, stack[:tail])
                     subtract_product(stack[:tail], from_head, stack[tail : tail + head])
                 else:
@@ -173,5 +173,5 @@ def _add_in_place(total: Array, part: Array) -> Array:
 def expand(kernel: KernelLike, rows: Array, landmarks: Array, coefficients: Array) -> Array:
     """k(rows, landmarks) @ coefficients, by whichever of two routes is faster for that width."""
     if coefficients.shape[1] <= 256:
-        return evaluation.product(kernel, rows, landmarks, coefficients)
-    return matmul(evaluation.block(kernel, rows, landmarks), coefficients)
+        return operators.product(kernel, rows, landmarks, coefficients)
+    return matmul(operators.block(kernel, rows, landmarks), coefficients)

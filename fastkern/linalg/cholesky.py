@@ -5,8 +5,8 @@ import copy
 import numpy as np
 
 from fastkern.engine.columns import largest
-from fastkern.engine.dense import add_lower_gram, add_product, matmul, subtract_product
 from fastkern.engine.small_cholesky import cholesky_and_inverse
+from fastkern.linalg.products import add_lower_gram, add_product, matmul, subtract_product
 from fastkern.memory import Array
 
 _PANEL = 64

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkern import arguments, evaluation, memory
+from fastkern import arguments, memory, operators
 from fastkern.data.table import Table
 from fastkern.errors import warn
 from fastkern.kernels import KernelLike, Radial
 from fastkern.memory import Array, Indices
-from fastkern.models.choosing import choose
+from fastkern.nystrom.sampling import choose
 
 SAMPLINGS = ("auto", "pivoted", "uniform", "kmeans")
 _MATRICES = 6.5  # m × m matrices that a model holds at its peak
@@ -86,7 +86,7 @@ def settle(table: Table, kernel: KernelLike, asked: int | Array, sampling: str, 
         return choose(table, kernel, asked, sampling, seed)
 
     def reaches(rows: Array) -> bool:
-        return bool(evaluation.product(kernel, rows, asked, np.ones((len(asked), 1))).max() > _OUT_OF_REACH)
+        return bool(operators.product(kernel, rows, asked, np.ones((len(asked), 1))).max() > _OUT_OF_REACH)
 
     if isinstance(kernel, Radial) and not (reaches(table.read(slice(0, 64))) or table.reduce(reaches, max)):
         raise ValueError(

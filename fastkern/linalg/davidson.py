@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from fastkern.engine.columns import largest
-from fastkern.engine.dense import matmul, subtract_product
-from fastkern.engine.scheduler import progress
+from fastkern.engine.pool import progress
 from fastkern.errors import ConvergenceError
+from fastkern.linalg.eigenpairs import ROUNDING, all_eigenpairs
+from fastkern.linalg.products import matmul, subtract_product
 from fastkern.memory import Array
-from fastkern.solvers.eigenpairs import ROUNDING, all_eigenpairs
 
 _MOST_PASSES = 300
 

@@ -10,15 +10,15 @@ import numpy as np
 from fastkern import arguments, memory
 from fastkern.data.inputs import numeric_table
 from fastkern.data.table import Table
-from fastkern.engine import distances
-from fastkern.engine.distances import Histogram, Quadrature
+from fastkern.engine import histogram as distances
+from fastkern.engine.histogram import Histogram, Quadrature
 from fastkern.errors import warn
 from fastkern.frozen import Frozen
 from fastkern.kernels import Gaussian, Radial
+from fastkern.linalg.peaks import find_peaks
 from fastkern.memory import Array, Indices
-from fastkern.models.landmarks import read_landmarks
-from fastkern.models.sampling import stream, uniform_rows
-from fastkern.solvers.peaks import find_peaks
+from fastkern.nystrom.landmarks import read_landmarks
+from fastkern.seeds import stream, uniform_rows
 
 _GRID_STEP = math.log(2) / 5
 _SMALLEST, _LARGEST = 1e-307, 1e308

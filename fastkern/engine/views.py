@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from fastkern.engine.compiler import helper, inlined
+from fastkern.engine.jit import helper, inlined
 from fastkern.engine.simd import (
     F64,
     I64,

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkern import evaluation, memory
+from fastkern import memory, operators
+from fastkern.bandwidth.selection import Pairs, select
 from fastkern.data.table import Table
 from fastkern.errors import warn
 from fastkern.kernels import KernelLike, Radial
 from fastkern.memory import Array
-from fastkern.models.bandwidth import Pairs, select
-from fastkern.models.sampling import stream, uniform_rows
+from fastkern.seeds import stream, uniform_rows
 
 MOST_ISOLATED = 0.05
 _ALWAYS_EXACT = 10_000  # rows whose pairs take a few hundredths of a second
@@ -43,7 +43,7 @@ class Neighbours:
         return float(values @ self.counts / self.counts.sum())
 
     def _within_sample(self, kernel: Radial) -> Array:
-        return evaluation.product(kernel, self.points, None, self.counts[:, None])[:, 0] - 1
+        return operators.product(kernel, self.points, None, self.counts[:, None])[:, 0] - 1
 
     def share_below(self, kernel: Radial, level: float, matters_from: float) -> float:
         """The share of rows whose sum is under `level`; just an upper bound if under `matters_from`."""
@@ -52,7 +52,7 @@ class Neighbours:
             points = self.points[lonely]
 
             def sums(block: Array, *repeats: Array) -> Array:
-                return evaluation.product(
+                return operators.product(
                     kernel, points, block, (repeats[0] if repeats else np.ones(len(block)))[:, None]
                 )[:, 0]
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastkern import evaluation, memory
+from fastkern import memory, operators
 from fastkern.data.table import Table
-from fastkern.engine.distances import squared_distances
+from fastkern.engine.histogram import squared_distances
 from fastkern.kernels import KernelLike
+from fastkern.linalg.pivoting import random_pivots
 from fastkern.memory import Array, Indices
-from fastkern.models.features import FeatureMap
-from fastkern.models.sampling import stream, uniform_rows
-from fastkern.solvers.pivoting import random_pivots
+from fastkern.nystrom.features import FeatureMap
+from fastkern.seeds import stream, uniform_rows
 
 _SCOUTS = 64  # pivots used to find the rows that a uniform pool covers worst
 _LLOYD_STEPS = 15
@@ -53,9 +53,9 @@ def choose(
 def _pivot(
     kernel: KernelLike, points: Array, shares: Array, count: int, tolerance: float, rng: np.random.Generator
 ) -> Array:
-    diagonal = evaluation.diagonal(kernel, points)
+    diagonal = operators.diagonal(kernel, points)
     pivots = random_pivots(
-        lambda i, j: evaluation.block(kernel, points[i], points[j]), diagonal, shares, count, tolerance, rng
+        lambda i, j: operators.block(kernel, points[i], points[j]), diagonal, shares, count, tolerance, rng
     )
     return points[pivots] if len(pivots) else points[:1].copy()
 

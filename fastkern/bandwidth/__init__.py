@@ -1,0 +1,1 @@
+"""The bandwidths that X alone decides: the max-variance and median rules."""

@@ -1,0 +1,1 @@
+"""The linear algebra that NumPy lacks. Nothing here knows of kernels."""

@@ -1,0 +1,1 @@
+"""Landmarks and the Nyström feature map, which kernel PCA and regression share."""

@@ -1,1 +1,0 @@
-"""Numerical methods that take functions, and know nothing of kernels."""
