@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastkern.memory import read_only
+from fastkern.arrays import read_only
 
 
 class Frozen:

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from fastkern.memory import Indices
+from fastkern.arrays import Indices
 
 
 def stream(seed: int, purpose: str, skip: int = 0) -> np.random.Generator:

@@ -9,7 +9,6 @@ from cases import assert_close
 from numpy.testing import assert_allclose
 
 import fastkern as fk
-from fastkern.regression.system import IterativeSystem
 
 
 @pytest.mark.parametrize("name", cases.names("bw"))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from fastkern.linalg.eigenpairs import _by_lanczos, all_eigenpairs, dense_leading, in_eigenbasis, tridiagonal_form
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -10,7 +11,6 @@ from fastkern.linalg.cholesky import Cholesky, gram_diagonals
 from fastkern.linalg.conjugate_gradients import conjugate_gradients
 from fastkern.linalg.davidson import leading
 from fastkern.linalg.descent import descend
-from fastkern.linalg.eigenpairs import _by_lanczos, all_eigenpairs, dense_leading, in_eigenbasis, tridiagonal_form
 from fastkern.linalg.pivoting import random_pivots
 
 

@@ -1,19 +1,19 @@
 """Tables whose rows are the chunks of a Dask array. Each task handles its chunk as a local Table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import reduce
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask
 import dask.array
 import numpy as np
 
 from fastkern import settings
+from fastkern.arrays import Array, Indices, RowArray, Rows, dense
 from fastkern.data.table import Result, Table
 from fastkern.engine import buffers
-from fastkern.memory import Array, Indices
 
 _FAN_IN = 8
 _dask: Any = dask
@@ -27,7 +27,8 @@ def _on_worker(memory: int, function: Callable[..., Any], *arguments: Any) -> An
 
 def _task(function: Callable[..., Any]) -> Callable[..., Any]:
     """Delay calls to `function`, which travels once however many calls there are."""
-    shared, memory = _dask.delayed(function, traverse=False, pure=False), settings.current.get().memory
+    shared = _dask.delayed(function, traverse=False, pure=False)
+    memory = settings.current().memory
     return lambda *arguments: _dask.delayed(_on_worker, pure=False)(memory, shared, *arguments)
 
 
@@ -39,10 +40,17 @@ def _merged(parts: list[Any], merge: Callable[[Any, Any], Any]) -> Any:
     return parts[0]
 
 
-class ClusterTable(Table):
+class _Chunk(NamedTuple):
+    start: int
+    stop: int
+    rows: Any  # delayed
+    aligned: list[Any]
+
+
+class DaskTable(Table):
     """Summaries come back to the client; results with a row for each row stay lazy."""
 
-    on_cluster = True
+    on_dask = True
 
     @classmethod
     def wrap(cls, data: Any, name: str) -> Self:
@@ -54,31 +62,30 @@ class ClusterTable(Table):
 
     def _opener(self) -> Callable[[Any, int], Table]:
         """A function from a chunk and its first row to a local table. It holds no rows itself."""
-        shell = Table(None, self.name, self.width, self.columns, self.labels, self.encode)
+        shell = Table(**{part.name: getattr(self, part.name) for part in fields(self)} | {"source": None})
         return lambda chunk, start: replace(shell, source=chunk, first_row=start)
 
-    def _parts(self, *aligned: Any) -> Iterator[tuple[int, int, Any, list[Any]]]:
-        """(first row, rows, chunk, aligned rows) for each chunk that is not empty."""
+    def _chunks(self, *aligned: Any) -> Iterator[_Chunk]:
+        """Those that are not empty."""
         sizes = self.source.chunks[0]
-        others = [
-            values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel()
+        lazy = {
+            position: values.rechunk((sizes, *values.shape[1:])).to_delayed().ravel()
+            for position, values in enumerate(aligned)
             if isinstance(values, _dask.array.Array)
-            else values
-            for values in aligned
-        ]
-        bounds = pairwise(np.cumsum([0, *sizes]).tolist())
-        for position, (chunk, (start, stop)) in enumerate(zip(self.source.to_delayed().ravel(), bounds, strict=True)):
+        }
+        delayed = self.source.to_delayed().ravel()
+        for number, (start, stop) in enumerate(pairwise(np.cumsum([0, *sizes]).tolist())):
             if stop > start:
                 rows = [
-                    other[start:stop] if other is values else other[position]
-                    for other, values in zip(others, aligned, strict=True)
+                    lazy[position][number] if position in lazy else None if values is None else values[start:stop]
+                    for position, values in enumerate(aligned)
                 ]
-                yield start, stop - start, chunk, rows
+                yield _Chunk(start, stop, delayed[number], rows)
 
-    def ones(self) -> Any:
+    def ones(self) -> RowArray:
         return _dask.array.ones((len(self), 1), chunks=(self.source.chunks[0], 1))
 
-    def _stacked(self, results: list[Any], width: int) -> Any:
+    def _stacked(self, results: list[Any], width: int) -> RowArray:
         sizes = [size for size in self.source.chunks[0] if size]
         blocks = [
             _dask.array.from_delayed(result, (size, width), dtype=np.float64)
@@ -91,24 +98,32 @@ class ClusterTable(Table):
 
     def take(self, rows: Indices) -> Array:
         ordered, order = np.unique(rows, return_inverse=True)
-        opened, pieces = self._opener(), []
+        opened = self._opener()
         fetch = _task(lambda chunk, start, wanted: opened(chunk, start).take(wanted))
-        for start, size, chunk, _ in self._parts():
-            low, high = np.searchsorted(ordered, [start, start + size])
+        pieces = []
+        for chunk in self._chunks():
+            low, high = np.searchsorted(ordered, [chunk.start, chunk.stop])
             if high > low:
-                pieces.append(fetch(chunk, start, ordered[low:high] - start))
+                pieces.append(fetch(chunk.rows, chunk.start, ordered[low:high] - chunk.start))
         taken: Array = np.concatenate(_dask.compute(*pieces))[order]
         return taken
+
+    def subset(self, rows: Indices) -> Self:
+        return replace(self, source=self.source[rows])
 
     def cached(self) -> Self:
         return self
 
-    def map(self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0, fixed: int = 0) -> Any:
+    def map(
+        self, function: Callable[..., Array], width: int, *aligned: Any, extra: int = 0, fixed: int = 0
+    ) -> RowArray:
         opened = self._opener()
-        call = _task(
-            lambda chunk, start, *rows: opened(chunk, start).map(function, width, *rows, extra=extra, fixed=fixed)
-        )
-        return self._stacked([call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], width)
+
+        def on_chunk(chunk: Any, start: int, *rows: Any) -> RowArray:
+            return opened(chunk, start).map(function, width, *rows, extra=extra, fixed=fixed)
+
+        call = _task(on_chunk)
+        return self._stacked([call(chunk.rows, chunk.start, *chunk.aligned) for chunk in self._chunks(*aligned)], width)
 
     def reduce(
         self,
@@ -119,55 +134,48 @@ class ClusterTable(Table):
         fixed: int = 0,
     ) -> Result:
         opened = self._opener()
-        call = _task(
-            lambda chunk, start, *rows: opened(chunk, start).reduce(function, merge, *rows, extra=extra, fixed=fixed)
-        )
-        result: Result = _merged(
-            [call(chunk, start, *rows) for start, _, chunk, rows in self._parts(*aligned)], merge
-        ).compute()
+
+        def on_chunk(chunk: Any, start: int, *rows: Any) -> Result:
+            return opened(chunk, start).reduce(function, merge, *rows, extra=extra, fixed=fixed)
+
+        call = _task(on_chunk)
+        parts = [call(chunk.rows, chunk.start, *chunk.aligned) for chunk in self._chunks(*aligned)]
+        result: Result = _merged(parts, merge).compute()
         return result
 
     def _pair_tasks(
         self, other: Table | None, function: Callable[..., Any], *aligned: Any
     ) -> Iterator[tuple[int, int, Any]]:
-        """(i, j, a task for function(chunk i, chunk j or None if that is the same, aligned rows of both))."""
-        right = self if other is None else as_cluster(other)
-        open_left, open_right = self._opener(), right._opener()
+        """(i, j, a task for function(chunk i, chunk j or None if that is the same, aligned rows of j and of i))."""
+        right = self if other is None else on_dask(other)
+        open_left = self._opener()
+        open_right = right._opener()
 
         def on_pair(chunk: Any, start: int, second: Any, second_start: int, *rows: Any) -> Any:
-            points = None if second is None else open_right(second, second_start).read(slice(None))
-            return function(open_left(chunk, start).read(slice(None)), points, *rows)
+            others = None if second is None else open_right(second, second_start).read(slice(None))
+            return function(open_left(chunk, start).read(slice(None)), others, *rows)
 
-        call, columns = _task(on_pair), list(right._parts(*aligned))
-        for i, (start, _, chunk, rows) in enumerate(columns if other is None else self._parts()):
-            for j, (second_start, _, second, second_rows) in enumerate(columns):
+        call = _task(on_pair)
+        columns = list(right._chunks(*aligned))
+        for i, first in enumerate(columns if other is None else self._chunks()):
+            for j, second in enumerate(columns):
                 if other is not None or j >= i:
-                    yield (
-                        i,
-                        j,
-                        call(
-                            chunk,
-                            start,
-                            None if other is None and i == j else second,
-                            second_start,
-                            *second_rows,
-                            *rows,
-                        ),
-                    )
+                    rows = None if other is None and i == j else second.rows
+                    yield i, j, call(first.rows, first.start, rows, second.start, *second.aligned, *first.aligned)
 
     def reduce_pairs(
         self,
         other: Table | None,
-        function: Callable[[Array, Array | None], Result],
+        function: Callable[[Rows, Rows | None], Result],
         merge: Callable[[Result, Result], Result],
     ) -> Result:
         result: Result = _merged([task for _, _, task in self._pair_tasks(other, function)], merge).compute()
         return result
 
-    def multiply(self, other: Table | None, values: Table, product: Callable[..., tuple[Array, Array]]) -> Any:
+    def multiply(self, other: Table | None, values: Table, product: Callable[..., tuple[Array, Array]]) -> RowArray:
         """A lazy K @ values. `product(X, Y, V, U)` gives K(X, Y) @ V and, if U is given, K(Y, X) @ U."""
         terms: dict[int, list[Any]] = {}
-        weights = as_cluster(values).map(lambda block: block, values.width)
+        weights = on_dask(values).map(dense, values.width)
         for i, j, task in self._pair_tasks(other, product, weights):
             terms.setdefault(i, []).append(task[0])
             if other is None and i != j:
@@ -175,5 +183,5 @@ class ClusterTable(Table):
         return self._stacked([_merged(terms[i], np.add) for i in sorted(terms)], values.width)
 
 
-def as_cluster(table: Table) -> ClusterTable:
-    return table if isinstance(table, ClusterTable) else ClusterTable.wrap(table.dense(), table.name)
+def on_dask(table: Table) -> DaskTable:
+    return table if isinstance(table, DaskTable) else DaskTable.wrap(dense(table.whole()), table.name)

@@ -1,1 +1,1 @@
-"""Compiled tile loops and the scheduler that runs them. Nothing here checks its input."""
+"""Compiled tile loops and the pool that runs them. Arrays here are float64, and finite."""

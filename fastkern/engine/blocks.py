@@ -1,46 +1,16 @@
 """One block of K, reduced: by the compiled traversal, or through a user's function."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine import buffers, cuts, pool, tiles, traversal
+from fastkern.arrays import Array, Rows, SparseRows, values_per_row
+from fastkern.engine import buffers, traversal
 from fastkern.engine.profiles import Profile
-from fastkern.memory import Array
+from fastkern.engine.traversal import NOTHING, Job, traverse
 
-NOTHING: Array = np.zeros((0, 0))
-_ALONE = np.zeros(0, dtype=np.int64)
-
-
-def visit(
-    operation: int,
-    profile: Profile,
-    X: Array,
-    Y: Array,
-    diagonal: bool,
-    *,
-    x_values: Array = NOTHING,
-    y_values: Array = NOTHING,
-    x_out: Array = NOTHING,
-    y_out: Array = NOTHING,
-    low: float = 0.0,
-    high: float = 0.0,
-    shift: int = 0,
-    parts: cuts.Cut = cuts.WHOLE,
-    time: float = 0.0,
-    board: np.ndarray = _ALONE,
-) -> None:
-    """`traversal.traverse`, with defaults for what an operation does not use."""
-    if parts != cuts.WHOLE and (helped := pool.summon(_help, time)) is not None:
-        board = helped
-    block = operation, profile, X, Y, diagonal, x_values, y_values, x_out, y_out, low, high, shift
-    traversal.traverse(*block, *parts, board, buffers.per_thread.scratch)
-
-
-def _help(board: np.ndarray) -> None:
-    visit(traversal.HELP, Profile(0), NOTHING, NOTHING, False, board=board)
+MULTIPLY_ADD = 0.018  # nanoseconds on one core, roughly, like every cost in the engine
 
 
 class Moments(NamedTuple):
@@ -49,7 +19,8 @@ class Moments(NamedTuple):
     squares: float  # the sum of squared deviations from the mean
 
     def merge(self, other: "Moments") -> "Moments":
-        size, gap = self.size + other.size, other.mean - self.mean
+        size = self.size + other.size
+        gap = other.mean - self.mean
         share = other.size / size if size else 0.0
         return Moments(size, self.mean + gap * share, self.squares + other.squares + gap * gap * self.size * share)
 
@@ -57,10 +28,12 @@ class Moments(NamedTuple):
 class Block(NamedTuple):
     """The rows on both sides of a block."""
 
-    X: Array
-    Y: Array
+    X: Rows
+    Y: Rows
     diagonal: bool  # Y is X, and each pair is met once
-    time: float  # nanoseconds of work to share out, or 0 if other blocks keep the threads busy
+    x_boxes: Array = NOTHING
+    y_boxes: Array = NOTHING
+    reach: float = np.inf
 
 
 class CompiledBlocks(NamedTuple):
@@ -68,59 +41,47 @@ class CompiledBlocks(NamedTuple):
 
     profile: Profile
 
-    def cost(self, depth: int) -> float:
-        """Roughly the nanoseconds that one core spends on a pair."""
-        return 0.3 + 0.018 * depth
+    def cost(self, rows: Rows) -> float:
+        """The nanoseconds that one core spends on a pair."""
+        return 0.3 + MULTIPLY_ADD * values_per_row(rows) * (2 if isinstance(rows, SparseRows) else 1)
 
     def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         """out = K(X, Y), and its transpose into `mirror` unless that is empty."""
-        X, Y, diagonal, time = block
-        parts = cuts.symmetric_entries(len(X), time) if diagonal else cuts.rectangular_entries(len(Y), len(X), time)
-        visit(operation, self.profile, Y, X, diagonal, x_out=mirror, y_out=out, parts=parts, time=time)
+        traverse(Job(operation, self.profile, block.diagonal), block.Y, block.X, x_out=mirror, y_out=out)
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
         """K(X, Y) @ V, and K(Y, X) @ U unless U is empty. On the diagonal, the first is all of K @ V."""
-        (X, Y, diagonal, time), columns = block, V.shape[1]
-        if diagonal:
-            parts = cuts.symmetric_sum(len(X), columns, time)
-            forward = back = buffers.zeros((parts[0] * len(X), tiles.padded_columns(columns)))
-        else:
-            parts = cuts.WHOLE if U.size else cuts.rectangular_entries(len(X), 0, time)
-            forward = buffers.zeros((len(X), columns))
-            back = np.zeros((len(Y), tiles.padded_columns(columns))) if U.size else NOTHING
-        visit(
-            tiles.MULTIPLY,
-            self.profile,
-            X,
-            Y,
-            diagonal,
+        columns = V.shape[1]
+        back = buffers.zeros((len(block.Y), traversal.padded_columns(columns))) if U.size else NOTHING
+        forward = back if block.diagonal else buffers.zeros((len(block.X), columns))
+        traverse(
+            Job(traversal.MULTIPLY, self.profile, block.diagonal, block.reach),
+            block.X,
+            block.Y,
             x_values=U,
             y_values=V,
             x_out=forward,
             y_out=back,
-            parts=parts,
-            time=time,
+            x_boxes=block.x_boxes,
+            y_boxes=block.y_boxes,
         )
-        if diagonal:
-            return np.add.reduce(forward.reshape(parts[0], len(X), forward.shape[1]))[:, :columns], NOTHING
-        return forward, back[:, :columns]
+        return forward[:, :columns], NOTHING if block.diagonal else back[:, :columns]
 
     def moments(self, block: Block) -> Moments:
-        X, Y, diagonal, time = block
-        parts = cuts.symmetric_sum(len(X), 0, time) if diagonal else cuts.rectangular_sum(len(X), time)
-        out = np.zeros((parts[0] * parts[1], 3))
-        visit(tiles.MOMENTS, self.profile, X, Y, diagonal, x_out=out, parts=parts, time=time)
-        return reduce(Moments.merge, [Moments(*row) for row in out.tolist() if row[0]], Moments(0.0, 0.0, 0.0))
+        out = np.zeros((1, 3))
+        traverse(Job(traversal.MOMENTS, self.profile, block.diagonal), block.X, block.Y, x_out=out)
+        return Moments(*out[0].tolist())
 
 
 class CalledBlocks(NamedTuple):
     """The same operations on the blocks that a function returns."""
 
-    function: Callable[[Array, Array], Array]
+    function: Callable[[Rows, Rows], Array]
+    matmul: Callable[[Array, Array], Array]
 
-    def cost(self, depth: int) -> float:
+    def cost(self, rows: Rows) -> float:
         # High enough to keep a block small even if the function forms all rows × rows × depth differences.
-        return 100.0 + 20.0 * depth
+        return 100.0 + 20.0 * rows.shape[1]
 
     def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         out[:] = self.function(block.X, block.Y)
@@ -129,7 +90,7 @@ class CalledBlocks(NamedTuple):
 
     def multiply(self, block: Block, U: Array, V: Array) -> tuple[Array, Array]:
         values = self.function(block.X, block.Y)
-        return values @ V, values.T @ U if U.size and not block.diagonal else NOTHING
+        return self.matmul(values, V), self.matmul(values.T, U) if U.size and not block.diagonal else NOTHING
 
     def moments(self, block: Block) -> Moments:
         values = self.function(block.X, block.Y)

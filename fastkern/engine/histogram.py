@@ -1,8 +1,8 @@
-"""The distribution of squared distances, from one pass: the variance curve and the exact median.
+"""The distribution of distances, from one pass: the variance curve and the exact median.
 
-A distance's bin is the top of its bit pattern, 256 bins to each doubling. A bin keeps four
-moments, which fix a two-point quadrature rule that is exact for cubics. Summing a radial kernel
-over those points gives its variance at any bandwidth without touching the data again.
+A distance's bin is the top of its bit pattern, 256 bins to each doubling. A bin keeps four moments, which fix a
+two-point Gaussian quadrature rule that is exact for cubics. Summing a radial kernel over those points gives its
+variance at any bandwidth without touching the data again.
 """
 
 import math
@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkern.engine import buffers, passes, tiles
-from fastkern.engine.blocks import CompiledBlocks, visit
+from fastkern.arrays import Array, Rows, SparseRows, slices
+from fastkern.engine import buffers, passes, traversal
+from fastkern.engine.blocks import Block, CompiledBlocks
 from fastkern.engine.jit import array, entry
-from fastkern.engine.profiles import DISTANCE, PROFILE, STEP, Profile, apply_profile
+from fastkern.engine.profiles import MANHATTAN_DISTANCE, PROFILE, STEP, Profile, apply_profile
 from fastkern.engine.reducers import BIN_SHIFT
 from fastkern.engine.simd import WIDTH, address_of, dot, fma, load, splat, total
-from fastkern.memory import Array
+from fastkern.engine.traversal import Job, traverse
 
-_DISTANCES = CompiledBlocks(Profile(DISTANCE))
-_TABLE_TIME = 2e6  # the shortest task, in nanoseconds, that is worth a table of its own
+_TABLE_TIME = 1e6  # the shortest task, in nanoseconds, that is worth a table of its own
 
 
 def _bits(value: float) -> int:
@@ -33,32 +33,28 @@ def _value(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
 
 
-def squared_distances(X: Array, Y: Array | None) -> Array:
-    return passes.store(_DISTANCES, X, Y, np.empty((len(X), len(X if Y is None else Y))))
+@entry(PROFILE, array(1), array(1), array(1), array(1), array(1, writable=True), array(1, writable=True))
+def _variances(profile: Profile, scales: Any, origins: Any, distances: Any, shares: Any, spare: Any, out: Any) -> None:
+    """The variance of a radial profile over weighted distances, for each scale, working with k − origin.
 
-
-@entry(PROFILE, array(1), array(1), array(1), array(1), array(1, writable=True))
-def _weighted_variances(profile: Profile, scales: Any, offsets: Any, distances: Any, shares: Any, out: Any) -> None:
-    """The variance of a radial profile over weighted distances, for each scale and offset.
-
-    The shares sum to 1, and both arrays are padded to a multiple of STEP.
+    The shares sum to 1, and the arrays that go with the distances are padded to a multiple of STEP.
     """
-    count, weights = len(distances), address_of(shares)
-    scratch = np.zeros(count)
-    values = address_of(scratch)
+    count = len(distances)
+    weights = address_of(shares)
+    values = address_of(spare)
     for k in range(len(scales)):
-        scaled = Profile(profile.shape, scales[k], profile.first, profile.second, offsets[k])
+        scaled = Profile(profile.measure, profile.formula, scales[k], profile.shift, profile.degree, origins[k])
         apply_profile(scaled, address_of(distances), values, count)
-        mean, squares = dot(values, weights, count), splat(0.0)
+        mean = dot(values, weights, count)
+        squares = splat(0.0)
         for i in range(0, count, WIDTH):
             deviation = load(values, i) - mean
             squares = fma(deviation * deviation, load(weights, i), squares)
         out[k] = total(squares)
-    scratch[0] = 0.0  # keeps the buffer alive while pointers into it are in use
 
 
 class Quadrature(NamedTuple):
-    """Weighted points that stand for all the pairs, padded with zero shares to whole vectors."""
+    """Weighted distances that stand for all the pairs, padded with zero shares to whole vectors."""
 
     distances: Array
     shares: Array
@@ -67,23 +63,26 @@ class Quadrature(NamedTuple):
         """The variance of the kernel whose profile at bandwidth 1 is given, at each bandwidth."""
         # Where typical entries are near 1, work with k − 1, which keeps their digits.
         typical = self.distances[np.argmax(self.shares)]
-        offsets, out = (bandwidths > typical).astype(float), np.empty(len(bandwidths))
-        _weighted_variances(profile, profile.scale / bandwidths, offsets, self.distances, self.shares, out)
+        origins = (bandwidths > typical).astype(float)
+        out = np.empty(len(bandwidths))
+        spare = np.empty(len(self.distances))
+        _variances(profile, profile.scale / bandwidths, origins, self.distances, self.shares, spare, out)
         return out
 
 
 @dataclass(frozen=True)
 class Histogram:
     zeros: float  # how many pairs are at distance 0 exactly
-    first: int  # the bin of the table's first row
+    first_bin: int  # that of the table's first row
     table: Array  # one row a bin: count, and sums of δ, δ², δ³
 
     def merge(self, other: "Histogram") -> "Histogram":
         filled = [part for part in (self, other) if len(part.table)]
-        first = min((part.first for part in filled), default=0)
-        table = np.zeros((max((part.first + len(part.table) for part in filled), default=0) - first, 4))
+        first = min((part.first_bin for part in filled), default=0)
+        last = max((part.first_bin + len(part.table) for part in filled), default=0)
+        table = np.zeros((last - first, 4))
         for part in filled:
-            table[part.first - first :][: len(part.table)] += part.table
+            table[part.first_bin - first :][: len(part.table)] += part.table
         return Histogram(self.zeros + other.zeros, first, table)
 
     def quadrature(self, zeros: float) -> Quadrature:
@@ -95,95 +94,83 @@ class Histogram:
         # Below this, the bin's spread is rounding in the sums, and the mean alone stands for it.
         variance[variance < 1e-10 * second] = 0.0
         spread = variance > 0
-        lean = np.divide(
-            third - mean * (3 * variance + mean * mean), 2 * variance, out=np.zeros(len(rows)), where=spread
-        )
+        skew = third - mean * (3 * variance + mean * mean)
+        lean = np.divide(skew, 2 * variance, out=np.zeros(len(rows)), where=spread)
         reach = np.sqrt(lean * lean + variance)
         upper_share = np.divide(reach - lean, 2 * reach, out=np.zeros(len(rows)), where=spread)
-        low, high = ((np.array([0, 1])[:, None] + rows + self.first) << BIN_SHIFT).view(np.float64)
+
+        bins = np.concatenate([rows, rows[spread]]) + self.first_bin
+        low = (bins << BIN_SHIFT).view(np.float64)
+        high = ((bins + 1) << BIN_SHIFT).view(np.float64)
         offsets = np.concatenate([mean + lean - reach, (mean + lean + reach)[spread]])
-        starts, widths = (np.concatenate([side, side[spread]]) for side in (low, high - low))
-        points = starts + widths * np.clip(0.5 + 256 * offsets, 0, 1)
+        points = low + (high - low) * np.clip(0.5 + 256 * offsets, 0, 1)
         weights = np.concatenate([[zeros], counts * (1 - upper_share), (counts * upper_share)[spread]])
         padding = np.zeros(-len(weights) % STEP)
         return Quadrature(np.concatenate([[0.0], points, padding]), np.concatenate([weights / weights.sum(), padding]))
 
 
 def _in_tables(
-    operation: int,
-    profile: Profile,
-    X: Array,
-    Y: Array | None,
-    repeats: Array | None,
-    new_table: Callable[[], Array],
-    size: int,
-    **bins: Any,
+    job: Job, X: Rows, Y: Rows | None, repeats: Array | None, new_table: Callable[[], Array], size: int
 ) -> Iterable[Array]:
     """A table of `size` values for each block of pairs."""
-    other = X if Y is None else Y
-    x_counts, y_counts = (np.ones((len(side), 1)) if repeats is None else repeats[:, None] for side in (X, other))
+    counts = np.ones((max(len(X), 0 if Y is None else len(Y)), 1)) if repeats is None else repeats[:, None]
 
-    def work(i: slice, j: slice, diagonal: bool) -> Array:
+    def work(block: Block, place: passes.Place) -> Array:
         table = new_table()
-        visit(
-            operation,
-            profile,
-            X[i],
-            other[j],
-            diagonal,
-            x_values=x_counts[i],
-            y_values=y_counts[j],
-            x_out=table,
-            **bins,
-        )
+        x_counts = counts[place[0]][: len(block.X)]
+        y_counts = counts[place[1]][: len(block.Y)]
+        on_block = job._replace(diagonal=block.diagonal)
+        traverse(on_block, block.X, block.Y, x_values=x_counts, y_values=y_counts, x_out=table)
         return table
 
-    label = "median" if operation == tiles.TALLY else "distances"
-    return passes.over_blocks(work, X, Y, _DISTANCES.cost(X.shape[1]), label, shortest=_TABLE_TIME, footprint=size)
+    label = "median" if job.operation == traversal.TALLY else "distances"
+    cost = CompiledBlocks(job.profile).cost(X)
+    return passes.over_blocks(work, X, Y, cost, label, _TABLE_TIME, size)
 
 
-def _bin_range(*tables: Array) -> tuple[int, int]:
-    """Bins that enclose every non-zero squared distance."""
-    least, greatest = math.inf, 0.0
-    for table in tables:
-        step = max(1, 2**17 // table.shape[1])
-        for start in range(0, len(table), step):
-            sizes = np.abs(table[start : start + step])
+def _bin_range(measure: int, *sides: Rows) -> tuple[int, int]:
+    """Bins that enclose every non-zero distance."""
+    least = math.inf
+    greatest = 0.0
+    for side in sides:
+        values = side.data[:, None] if isinstance(side, SparseRows) else side
+        for rows in slices(len(values), 2**17 // values.shape[1]):
+            sizes = np.abs(values[rows])
             greatest = max(greatest, float(sizes.max()))
             least = min(least, float(sizes.min(initial=math.inf, where=sizes > 0)))
     # Two different floats are at least the spacing at the smaller of them apart.
-    gap = min(least, greatest) * 2.0**-54
-    return _bits(gap * gap) >> BIN_SHIFT, (_bits(4 * greatest * greatest * tables[0].shape[1]) >> BIN_SHIFT) + 2
+    narrowest = min(least, greatest) * 2.0**-54
+    widest = 2 * greatest
+    if measure != MANHATTAN_DISTANCE:
+        narrowest *= narrowest
+        widest *= widest
+    return _bits(narrowest) >> BIN_SHIFT, (_bits(widest * sides[0].shape[1]) >> BIN_SHIFT) + 2
 
 
-def histogram(X: Array, Y: Array | None, repeats: Array | None, rough: bool) -> Histogram:
-    """Bin every pair. Without Y, `repeats` may say how many times each row of X occurs.
-
-    `rough` distances are quicker for wide rows, but may not agree with a `tally`.
-    """
-    lowest, highest = _bin_range(X) if Y is None else _bin_range(X, Y)
-    size, profile = 4 * (highest - lowest), Profile(DISTANCE, first=float(rough))
+def histogram(X: Rows, Y: Rows | None, measure: int, repeats: Array | None) -> Histogram:
+    """Bin every pair. Without Y, `repeats` may say how many times each row of X occurs."""
+    lowest, highest = _bin_range(measure, X) if Y is None else _bin_range(measure, X, Y)
+    rows = highest - lowest
 
     def new_table() -> Array:
-        buffer = buffers.zeros((size + 4,))
-        return buffer[-buffer.ctypes.data % 32 // 8 :][:size].reshape(-1, 4)  # no row straddles a cache line
+        return buffers.aligned_zeros(4 * rows).reshape(rows, 4)  # no row straddles a cache line
 
     def trimmed(table: Array) -> Histogram:
         filled = np.flatnonzero(table[1:, 0] > 0) + 1
-        start, stop = (int(filled[0]), int(filled[-1]) + 1) if len(filled) else (0, 0)
-        return Histogram(float(table[0, 0]), lowest + start, table[start:stop])
+        kept = slice(int(filled[0]), int(filled[-1]) + 1) if len(filled) else slice(0, 0)
+        return Histogram(float(table[0, 0]), lowest + kept.start, table[kept])
 
     among_repeats = 0.0 if repeats is None else float(np.sum(repeats * (repeats - 1))) / 2
-    tables = _in_tables(tiles.HISTOGRAM, profile, X, Y, repeats, new_table, size, shift=lowest)
+    job = Job(traversal.HISTOGRAM, Profile(measure), high=rows - 1.0, shift=lowest)
+    tables = _in_tables(job, X, Y, repeats, new_table, 4 * rows)
     return reduce(Histogram.merge, map(trimmed, tables), Histogram(among_repeats, 0, np.zeros((0, 4))))
 
 
-def tally(X: Array, Y: Array | None, repeats: Array | None, low: int, high: int, shift: int) -> Array:
+def tally(X: Rows, Y: Rows | None, measure: int, repeats: Array | None, low: int, high: int, shift: int) -> Array:
     """(count, least, greatest) of the distances with bits in [low, high), in bins of 2^shift."""
     empty = np.tile([0.0, math.inf, 0.0], ((high - low) >> shift, 1))
-    bins = {"low": _value(low), "high": _value(high), "shift": shift}
-    tables = _in_tables(tiles.TALLY, _DISTANCES.profile, X, Y, repeats, empty.copy, empty.size, **bins)
-    return reduce(merge_tallies, tables)
+    job = Job(traversal.TALLY, Profile(measure), low=_value(low), high=_value(high), shift=shift)
+    return reduce(merge_tallies, _in_tables(job, X, Y, repeats, empty.copy, empty.size))
 
 
 def merge_tallies(first: Array, second: Array) -> Array:
@@ -194,23 +181,24 @@ def merge_tallies(first: Array, second: Array) -> Array:
 
 
 def middle_distances(binned: Histogram, zoom: Callable[[int, int, int], Array]) -> list[float]:
-    """The one or two middle non-zero squared distances. `zoom(low, high, shift)` is a `tally` pass."""
+    """The one or two middle non-zero distances. `zoom(low, high, shift)` is a `tally` pass."""
 
     def select(ranks: list[float], counts: Array, extremes: Array | None, low: int, shift: int) -> list[float]:
-        totals, found = np.cumsum(counts), []
+        totals = np.cumsum(counts)
         rows = np.searchsorted(totals, ranks, side="right")
+        found = []
         for row in sorted(set(rows.tolist())):
             count = counts[row]
             inside = [rank - (totals[row] - count) for rank, at in zip(ranks, rows, strict=True) if at == row]
             if extremes is not None and (extremes[row, 0] == extremes[row, 1] or set(inside) <= {0, count - 1}):
                 found += [float(extremes[row, int(rank > 0)]) for rank in inside]
                 continue
-            start, finer = low + (row << shift), max(0, shift - min(15, int(count).bit_length() + 2))
+            start = low + (row << shift)
+            finer = max(0, shift - min(15, int(count).bit_length() + 2))
             table = zoom(start, start + (1 << shift), finer)
             found += select(inside, table[:, 0], table[:, 1:], start, finer)
         return found
 
-    pairs = binned.table[:, 0].sum()
-    return select(
-        sorted({(pairs - 1) // 2, pairs // 2}), binned.table[:, 0], None, binned.first << BIN_SHIFT, BIN_SHIFT
-    )
+    counts = binned.table[:, 0]
+    ranks = sorted({(counts.sum() - 1) // 2, counts.sum() // 2})
+    return select(ranks, counts, None, binned.first_bin << BIN_SHIFT, BIN_SHIFT)

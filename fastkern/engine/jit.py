@@ -3,61 +3,82 @@
 import os
 import sys
 import zlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from typing import Any, TypeVar
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba checks only a function's own file before it reuses cached code. Putting a digest of the
 # whole engine into each cache name makes an edit to any callee count as well.
-_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES = sorted((path for path in files(__package__).iterdir() if path.name.endswith(".py")), key=str)
+_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other compiled code calls."""
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
-    # Otherwise each distinct constant among the arguments would compile the function again.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda arguments, keywords: template(
-        tuple(map(numba.types.unliteral, arguments)), keywords
-    )
-    return dispatcher
+def helper(function: Function) -> Function:
+    """Mark a function that only other compiled code calls."""
+    register_jitable(**_OPTIONS)(function)
+    return function
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper whose vectors must stay in its caller's registers."""
-    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+def inlined(function: Function) -> Function:
+    """Mark a helper whose vectors must stay in its caller's registers."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
 
 
-def array(ndim: int, *, layout: str = "C", writable: bool = False) -> Any:
-    """The Numba type of a float64 array. A read-only type accepts writable arrays too."""
-    return numba.types.Array(numba.float64, ndim, layout, readonly=not writable)
+def array(ndim: int, *, layout: str = "C", writable: bool = False, dtype: Any = numba.float64) -> Any:
+    """The Numba type of an array. A read-only type accepts writable arrays too."""
+    return numba.types.Array(dtype, ndim, layout, readonly=not writable)
 
 
-def entry(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile a function that Python calls, on first use, for one signature, cached on disk.
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+    """Compile through the cache on disk. A cache that cannot be used costs only a compilation."""
+    with suppress(Exception):  # unpickling a damaged cache file can raise anything
+        cached = numba.njit(cache=True, **_OPTIONS)(function)
+        with suppress(Exception):
+            cached.compile(signature)
+        if not cached.signatures:
+            cached.recompile()  # empties the index, so that the next line replaces the damaged files
+            cached.compile(signature)
+        cached.disable_compile()
+        return cached
+    return numba.njit([signature], **_OPTIONS)(function)
 
-    One signature per function keeps two cold processes from corrupting each other's cache index.
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Projects set NUMBA_DISABLE_JIT to measure their own coverage. Our loops exist only in compiled form."""
+    disabled = numba.config.DISABLE_JIT
+    numba.config.DISABLE_JIT = False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+def entry(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function that Python calls, on first use, for one signature.
+
+    One signature for each function keeps two cold processes from corrupting each other's cache index.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         function.__qualname__ += f"_{_DIGEST:08x}"
-        loops: list[Any] = []
-
-        def build() -> Any:
-            try:
-                return numba.njit([argument_types], cache=True, **_OPTIONS)(function)
-            except RuntimeError:  # no writable cache directory: compile in every process
-                return numba.njit([argument_types], **_OPTIONS)(function)
+        compiled: list[Any] = []
 
         def call(*arguments: Any) -> Any:
-            if not loops:
-                with global_compiler_lock:
-                    loops.append(loops[0] if loops else build())
-            return loops[0](*arguments)
+            if not compiled:
+                with global_compiler_lock, _jit_enabled():
+                    if not compiled:
+                        compiled.append(_compile(function, signature))
+            return compiled[0](*arguments)
 
         return call
 

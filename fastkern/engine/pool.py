@@ -1,4 +1,4 @@
-"""Runs blocks of work on a thread pool, in a fixed order, with progress and prompt interrupts.
+"""Runs tasks on one thread pool, in a fixed order, with progress bars and prompt interrupts.
 
 Numba's own `parallel=True` is not used: depending on its threading layer, it aborts when two
 Python threads call it, or hangs after a fork.
@@ -9,18 +9,21 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextvars import ContextVar, copy_context
-from functools import cache
-from threading import Event, Thread, main_thread
-from time import perf_counter_ns
-from typing import Any, Protocol, TypeVar
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from threading import Event, Lock
+from typing import Generic, Protocol, TypeVar
 
 from fastkern import memory, settings
-from fastkern.engine import team
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _Item = TypeVar("_Item", covariant=True)
+
+_SIGNAL_CHECK = 0.1  # seconds; a wait without a limit can miss a signal
+_abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
+_in_lapack = Lock()
 
 
 class Tasks(Protocol[_Item]):
@@ -28,52 +31,45 @@ class Tasks(Protocol[_Item]):
     def __iter__(self) -> Iterator[_Item]: ...
 
 
-# Nanoseconds. A helper takes 0.1 ms to wake, which a lone call must outweigh; a run of calls shares it.
-_WORTH_WAKING, _RUN_OF_CALLS = 2e5, 1e6
-_SIGNAL_CHECK = 0.1  # seconds; a wait without a limit can miss a signal
+@cache
+def _executor(workers: int, purpose: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix=f"fastkern-{purpose}")
 
-_abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
-
-
-class _Pool(ThreadPoolExecutor):
-    """Its threads run tasks, or between those watch a board for pieces of a compiled call."""
-
-    def __init__(self, threads: int) -> None:
-        super().__init__(threads, thread_name_prefix="fastkern")
-        self.board = team.new_board()
-        self.helpers: list[Future[None]] = []
-        self.last_call = 0
-
-
-_pool = cache(_Pool)
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+    os.register_at_fork(after_in_child=_executor.cache_clear)  # a child inherits no threads
+    # OpenBLAS stops its threads before a fork, and a call that was using them would never return.
+    os.register_at_fork(
+        before=_in_lapack.acquire, after_in_parent=_in_lapack.release, after_in_child=_in_lapack.release
+    )
 
 
-def summon(helper: Callable[[Any], None], work: float) -> Any:
-    """The board on which the other threads run `helper`, or None if `work` nanoseconds are best done alone."""
-    if (threads := settings.thread_count()) == 1:
-        return None
-    pool = _pool(threads)
-    previous, pool.last_call = pool.last_call, perf_counter_ns()
-    if work < _WORTH_WAKING and pool.last_call - previous > _RUN_OF_CALLS:
-        return None
-    team.dismiss(pool.board, False)
-    pool.helpers = helpers = [running for running in pool.helpers if not running.done()]
-    while len(helpers) < threads - 1 and _pools_take_work():
-        helpers.append(pool.submit(helper, pool.board))
-    return pool.board
+class _Job(Generic[Result]):
+    """A call that is offered to the pool. Whoever comes to it first runs it, a worker or the caller."""
 
+    def __init__(self, call: Callable[[], Result], executor: ThreadPoolExecutor) -> None:
+        self.call = call
+        self.future: Future[Result] = Future()
+        self.offered = False
+        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended, though others may go on
+            self.future = executor.submit(call)
+            self.offered = True
 
-def _pools_take_work() -> bool:
-    """They refuse it once the main thread has ended, though other threads may go on."""
-    return main_thread().is_alive()
+    def run_here(self) -> bool:
+        """Run the call on this thread, unless it has been started."""
+        if not self.future.cancel():
+            return False
+        self.future = Future()
+        try:
+            self.future.set_result(self.call())
+        except Exception as error:
+            self.future.set_exception(error)
+        return True
 
 
 def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
     """Iterate with a bar, if bars are on. Without a total it only counts."""
-    if not settings.current.get().progress:
+    if not settings.current().progress:
         return steps
     from tqdm.auto import tqdm
 
@@ -81,64 +77,85 @@ def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Ite
     return bar
 
 
-def run(work: Callable[[Task], Result], tasks: Tasks[Task], label: str, footprint: int = 1) -> Iterable[Result]:
+def run(
+    work: Callable[[Task], Result], tasks: Tasks[Task], label: str, footprint: int = 1, held: int = 0
+) -> Iterable[Result]:
     """Yield work(task) for each task, in order. Passes that a task starts run on its own thread.
 
-    `footprint` is how many float64 values a task holds; it limits how many are under way at once.
+    `footprint` is how many float64 values a task holds; beside `held` others, it limits how many are under way.
     """
-    if len(tasks) == 1:
-        stop_if_abandoned()
-        return [work(task) for task in tasks]
-    return progress(_results(work, tasks, footprint), label, len(tasks))
-
-
-def stop_if_abandoned() -> None:
-    if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
-        raise CancelledError
-
-
-def _results(work: Callable[[Task], Result], tasks: Tasks[Task], footprint: int) -> Iterator[Result]:
+    if len(tasks) <= 1:
+        return _one_by_one(work, tasks)
     threads = settings.thread_count()
-    ahead = min(3 * threads, memory.budget() // (3 * footprint))
-    if threads == 1 or ahead < 2 or not _pools_take_work():
-        for task in tasks:
-            stop_if_abandoned()
-            yield work(task)
-        return
+    ahead = min(3 * threads, memory.for_tasks(held) // max(1, footprint))
+    results = _one_by_one(work, tasks) if min(threads, ahead) < 2 else _shared(work, tasks, threads, ahead)
+    return progress(results, label, len(tasks))
 
-    abandoned, context = Event(), copy_context()
-    context.run(_abandoned.set, abandoned)
-    context.run(settings.current.set, settings.current.get()._replace(threads=1, progress=False))
-    pool = _pool(threads)
-    team.dismiss(pool.board, True)
-    pending: deque[Future[Result]] = deque()
+
+def each(work: Callable[[Task], None], tasks: Tasks[Task], label: str, footprint: int = 1, held: int = 0) -> None:
+    """Run tasks that write their results in place."""
+    for _ in run(work, tasks, label, footprint, held):
+        pass
+
+
+def _one_by_one(work: Callable[[Task], Result], tasks: Tasks[Task]) -> Iterator[Result]:
+    abandoned = _abandoned.get()
+    for task in tasks:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
+        yield work(task)
+
+
+def _shared(work: Callable[[Task], Result], tasks: Tasks[Task], threads: int, ahead: int) -> Iterator[Result]:
+    abandoned = Event()
+    alone = settings.current()._replace(threads=1, progress=False)
+    executor = _executor(threads - 1, "pass")  # the caller is the last thread
+    pending: deque[_Job[Result]] = deque()
+
+    def run_task(task: Task) -> Result:
+        token = _abandoned.set(abandoned)
+        try:
+            with settings.using(alone):
+                return work(task)
+        finally:
+            _abandoned.reset(token)
+
+    def oldest_result() -> Result:
+        for job in pending:
+            if pending[0].future.done():
+                break
+            job.run_here()
+        return pending.popleft().future.result()
+
     try:
         for task in tasks:
-            pending.append(pool.submit(context.copy().run, work, task))
+            pending.append(_Job(partial(run_task, task), executor))
             if len(pending) == ahead:
-                yield pending.popleft().result()
+                yield oldest_result()
         while pending:
-            yield pending.popleft().result()
+            yield oldest_result()
     finally:
         abandoned.set()
-        for future in pending:
-            future.cancel()
+        for job in pending:
+            job.future.cancel()
 
 
-def interruptible(routine: Callable[[Any], Result], matrix: Any) -> Result:
+def interruptible(routine: Callable[[], Result]) -> Result:
     """Call LAPACK from another thread, so that Ctrl-C need not wait for it.
 
     Size does not bound its time: BLAS's threads wait for each other, so on busy cores 400 rows can take seconds.
     """
-    outcome: Future[Result] = Future()
 
-    def call() -> None:
-        try:
-            outcome.set_result(routine(matrix))
-        except Exception as error:
-            outcome.set_exception(error)
+    def call() -> Result:
+        with _in_lapack:
+            return routine()
 
-    Thread(target=call).start()
-    while not wait([outcome], _SIGNAL_CHECK).done:
-        pass
-    return outcome.result()
+    job = _Job(call, _executor(1, "lapack"))
+    if not job.offered:
+        job.run_here()
+    try:
+        while not wait([job.future], _SIGNAL_CHECK).done:
+            pass
+    finally:
+        job.future.cancel()
+    return job.future.result()

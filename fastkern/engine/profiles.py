@@ -1,4 +1,4 @@
-"""Profiles: the functions that turn a squared distance or an inner product into a kernel value."""
+"""Profiles: what a tile measures between two rows, and the formula that turns it into a kernel value."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,26 +8,33 @@ from numba import typeof
 from fastkern.engine.jit import helper, inlined
 from fastkern.engine.simd import WIDTH, absolute, copysign, fma, load, low_bits_as_exponent, minimum, splat, sqrt, store
 
-# Functions of the squared distance s come first, then functions of the inner product u.
-DISTANCE = 0  # s; to only 11 digits if `first` is 1
-GAUSSIAN = 1  # exp(−scale·s)
-MATERN = 2  # (1 + first·a + second·a²)·exp(−a), a = √(scale·s)
-INNER_PRODUCT = 3  # u; if `first` is 1, `products.overlaps` stands in for it
-POLYNOMIAL = 4  # (scale·u + first)^second
-SIGMOID = 5  # tanh(scale·u + first)
+# What is measured, s. The second and third may be computed from inner products; see `dense_tiles`.
+SQUARED_DISTANCE = 0  # to the last digit
+SMOOTH_SQUARED_DISTANCE = 1  # to about 1e-13 of the bandwidth, which a smooth kernel can bear
+ROUGH_SQUARED_DISTANCE = 2  # to about 11 digits
+MANHATTAN_DISTANCE = 3
+INNER_PRODUCT = 4
+
+# Formulas.
+IDENTITY = 0  # s
+EXPONENTIAL = 1  # exp(−scale·s)
+MATERN = 2  # (1, 1 + a or 1 + a + a²/3, by degree)·exp(−a), with a = √(scale·s)
+POLYNOMIAL = 3  # (scale·s + shift)^degree
+SIGMOID = 4  # tanh(scale·s + shift)
 
 
 class Profile(NamedTuple):
-    """A shape and its parameters. Radial shapes subtract `offset` (0 or 1) without cancellation."""
-
-    shape: int
+    measure: int
+    formula: int = IDENTITY
     scale: float = 1.0
-    first: float = 0.0
-    second: float = 0.0
-    offset: float = 0.0
+    shift: float = 0.0
+    degree: int = 0
+    subtracted: float = 0.0  # 0 or 1, which a radial formula takes from its result without cancellation
 
 
 PROFILE = typeof(Profile(0))
+STEP = 2 * WIDTH  # `apply_profile` rounds its count up to this
+
 _LOG2_E = math.log2(math.e)
 # Adding this rounds to an integer n and leaves n + 1023, the exponent field of 2ⁿ, in the low bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023
@@ -38,12 +45,11 @@ _SERIES = (
     2.4022650695910075e-01, 6.931471805599462e-01,
 )  # fmt: skip
 _TERMS = len(_SERIES)
-STEP = 2 * WIDTH  # `apply_profile` rounds its count up to this
 
 
 @inlined
-def _decay(x: Any, rate: float, offset: float) -> Any:
-    """exp(−rate·x) − offset for x ≥ 0. Results under 2⁻¹⁰²² become 0, as denormals are slow."""
+def _decay(x: Any, rate: float, subtracted: float) -> Any:
+    """exp(−rate·x) − subtracted, for x ≥ 0. Results under 2⁻¹⁰²² become 0, as denormals are slow."""
     slope = -rate * _LOG2_E
     x = minimum(x, -1023.0 / slope)
     rounded = fma(x, slope, _ROUNDER)
@@ -52,33 +58,39 @@ def _decay(x: Any, rate: float, offset: float) -> Any:
     for term in range(1, _TERMS):
         series = fma(series, fraction, _SERIES[term])
     power = low_bits_as_exponent(rounded)
-    return fma(series * fraction, power, power - offset)
+    return fma(series * fraction, power, power - subtracted)
 
 
 @helper
 def apply_profile(profile: Profile, source: Any, target: Any, count: int) -> None:
-    """target[:count] = profile(source[:count]). The identity shapes write nothing."""
-    shape, scale, first, second, offset = profile
-    if shape == GAUSSIAN:
+    """target[:count] = formula(source[:count]). The identity writes nothing."""
+    _, formula, scale, shift, degree, subtracted = profile
+    if formula == EXPONENTIAL:
         for i in range(0, count, STEP):
-            low, high = load(source, i), load(source, i + WIDTH)
-            store(target, i, _decay(low, scale, offset))
-            store(target, i + WIDTH, _decay(high, scale, offset))
-    elif shape == MATERN:
+            low = load(source, i)
+            high = load(source, i + WIDTH)
+            store(target, i, _decay(low, scale, subtracted))
+            store(target, i + WIDTH, _decay(high, scale, subtracted))
+    elif formula == MATERN:
+        linear = 1.0 if degree >= 1 else 0.0
+        quadratic = 1 / 3 if degree == 2 else 0.0
         for i in range(0, count, WIDTH):
             a = sqrt(minimum(load(source, i) * scale, 1e6))
-            decay = _decay(a, 1.0, offset)
-            store(target, i, fma(fma(a, second, first) * a, decay + offset, decay))
-    elif shape == POLYNOMIAL:
+            decay = _decay(a, 1.0, subtracted)
+            store(target, i, fma(fma(a, quadratic, linear) * a, decay + subtracted, decay))
+    elif formula == POLYNOMIAL:
         for i in range(0, count, WIDTH):
-            base, power, degree = fma(load(source, i), scale, first), splat(1.0), int(second)
-            while degree:
-                if degree & 1:
+            base = fma(load(source, i), scale, shift)
+            power = splat(1.0)
+            remaining = degree
+            while remaining > 0:
+                if remaining & 1:
                     power = power * base
-                base, degree = base * base, degree >> 1
+                base = base * base
+                remaining >>= 1
             store(target, i, power)
-    elif shape == SIGMOID:
+    elif formula == SIGMOID:
         for i in range(0, count, WIDTH):
-            u = fma(load(source, i), scale, first)
-            decay = _decay(absolute(u), 2.0, 1.0)
-            store(target, i, copysign(decay / (decay + 2.0), u))
+            argument = fma(load(source, i), scale, shift)
+            decay = _decay(absolute(argument), 2.0, 1.0)
+            store(target, i, copysign(decay / (decay + 2.0), argument))

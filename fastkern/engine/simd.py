@@ -25,8 +25,11 @@ SEPARATE_ADDERS = REGISTERS == 32 and (config.CPU_NAME or get_host_cpu_name()).s
 # A Vector spans two registers, so that each operation on it is two independent instructions.
 WIDTH = 2 * LANES
 
-F64, I64, I32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
-_FLOATS, _INTEGERS = ir.VectorType(F64, WIDTH), ir.VectorType(I64, WIDTH)
+F64 = ir.DoubleType()
+I64 = ir.IntType(64)
+I32 = ir.IntType(32)
+_FLOATS = ir.VectorType(F64, WIDTH)
+_INTEGERS = ir.VectorType(I64, WIDTH)
 
 
 class VectorType(types.Type):
@@ -148,9 +151,10 @@ def keep_first(builder: Any, x: Any, count: Any) -> Any:
 
 @primitive(types.float64, Vector)
 def total(builder: Any, x: Any) -> Any:
-    while (half := x.type.count // 2) > 0:
-        low, high = list(range(half)), list(range(half, 2 * half))
-        x = builder.fadd(shuffle(builder, x, x, low), shuffle(builder, x, x, high))
+    while x.type.count > 1:
+        lanes = list(range(x.type.count))
+        half = len(lanes) // 2
+        x = builder.fadd(shuffle(builder, x, x, lanes[:half]), shuffle(builder, x, x, lanes[half:]))
     return builder.extract_element(x, I32(0))
 
 

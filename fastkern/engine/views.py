@@ -45,8 +45,8 @@ def _transpose(builder: Any, source: Any, source_row: Any, target: Any, target_r
                 for r, row in enumerate(rows):
                     offset = builder.mul(target_row, I64(r))
                     if adding:
-                        factor, old = broadcast(builder, add, LANES), read(builder, target, offset, LANES)
-                        row = call_llvm(builder, "fmuladd", row, factor, old)
+                        old = read(builder, target, offset, LANES)
+                        row = call_llvm(builder, "fmuladd", row, broadcast(builder, add, LANES), old)
                     write(builder, target, offset, row)
 
 
@@ -79,7 +79,8 @@ def copy(from_view: View, to_view: View, rows: int, columns: int, add: float) ->
 
     It is fast if the target's rows, and the source's rows or columns, are dense.
     """
-    (source, source_row, source_step), (target, target_row, target_step) = from_view, to_view
+    source, source_row, source_step = from_view
+    target, target_row, target_step = to_view
     square_rows = rows - rows % LANES if source_row == 1 and target_step == 1 else 0
     square_columns = columns - columns % LANES
     for r in range(0, square_rows, LANES):
@@ -88,7 +89,8 @@ def copy(from_view: View, to_view: View, rows: int, columns: int, add: float) ->
                 advance(source, r + c * source_step), source_step, advance(target, r * target_row + c), target_row, add
             )
     for r in range(rows):
-        origin, destination = advance(source, r * source_row), advance(target, r * target_row)
+        origin = advance(source, r * source_row)
+        destination = advance(target, r * target_row)
         start = 0
         if r < square_rows:
             start = square_columns

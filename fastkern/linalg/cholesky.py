@@ -1,116 +1,127 @@
-"""Blocked Cholesky in place, with the triangular solves that NumPy lacks."""
+"""A = L·Lᵀ in place, with the triangular solves that NumPy lacks.
 
-import copy
+This is the right-looking blocked algorithm of Golub and Van Loan (2013), Matrix computations, section 4.2.
+np.linalg.cholesky would hold two full copies of A, and could not be interrupted.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastkern.engine.columns import largest
-from fastkern.engine.small_cholesky import cholesky_and_inverse
-from fastkern.linalg.products import add_lower_gram, add_product, matmul, subtract_product
-from fastkern.memory import Array
+from fastkern import memory
+from fastkern.arrays import Array, column_products, row_products, slices
+from fastkern.engine import pool, small_cholesky
+from fastkern.linalg.products import add_product, largest, matmul, subtract_product
+from fastkern.linalg.triangle import Panel, Triangle
 
-_PANEL = 64
-_STRIP = 256
 _WELL_CONDITIONED = 100.0
 
 
-def _middle(start: int, stop: int) -> int:
-    """Halving makes most of the work a few large products. Halves are whole panels."""
-    return start + (stop - start + _PANEL) // (2 * _PANEL) * _PANEL
+class _Corner(NamedTuple):
+    """A block on the diagonal of L, and its inverse."""
+
+    lower: Array
+    inverse: Array
+    ill_conditioned: bool
+
+    def divide(self, B: Array, transposed: bool = False) -> None:
+        """Overwrite B with lower⁻¹·B, or lower⁻ᵀ·B."""
+        lower = self.lower.T if transposed else self.lower
+        inverse = self.inverse.T if transposed else self.inverse
+        quotient = matmul(inverse, B)
+        if self.ill_conditioned:
+            # Multiplying by an inverse is fast but loses digits. One correction restores them.
+            subtract_product(B, lower, quotient)
+            add_product(quotient, inverse, B)
+        B[:] = quotient
+
+
+def _eliminate(known: Panel, later: Panel) -> None:
+    rows = known.values[later.start - known.start :]
+    subtract_product(later.values, rows, rows[: later.stop - later.start].T)
 
 
 class Cholesky:
-    """Overwrites a positive definite matrix with its lower factor L, or raises LinAlgError.
+    """Overwrites a positive definite matrix with its factor, or raises LinAlgError."""
 
-    np.linalg.cholesky would hold two more copies, and could not be interrupted.
-    """
+    def __init__(self, matrix: Triangle) -> None:
+        self.n = matrix.n
+        self.lower = matrix.lower
+        self._size = matrix.size
+        self._panels = matrix.panels
+        self._corners: list[_Corner] = []
+        for index, panel in enumerate(self._panels):
+            _, lower, inverse = small_cholesky.cholesky(panel.corner)
+            panel.corner[:] = np.tril(lower)
+            corner = _Corner(panel.corner, inverse, largest(panel.corner) * largest(inverse) > _WELL_CONDITIONED)
+            self._corners.append(corner)
+            runs = [panel.below[rows].T for rows in slices(len(panel.below), 512)]
+            pool.each(corner.divide, runs, "Cholesky")
+            pool.each(partial(_eliminate, panel), self._panels[index + 1 :], "Cholesky")
 
-    def __init__(self, matrix: Array) -> None:
-        self.lower = matrix
-        self.inverses: dict[int, Array] = {}  # of the corner of each panel, by its first row
-        self._factor(0, len(matrix))
+    def _forward(self, X: Array, first: int) -> None:
+        """X ← L⁻¹·X, within the part of L from panel `first` on. X has only the rows of that part."""
+        skipped = self.n - len(X)
+        for panel, corner in zip(self._panels[first:], self._corners[first:], strict=True):
+            own = X[panel.start - skipped : panel.stop - skipped]
+            corner.divide(own)
+            subtract_product(X[panel.stop - skipped :], panel.below, own)
 
-    def _factor(self, start: int, stop: int) -> None:
-        """Finish these columns of L, from which all earlier ones have been taken out already."""
-        L = self.lower
-        if stop - start > _PANEL:
-            self._factor(start, middle := _middle(start, stop))
-            known = L[middle:stop, start:middle]
-            add_lower_gram(L[middle:stop, middle:stop], known, subtract=True)
-            subtract_product(L[stop:, middle:stop], L[stop:, start:middle], known.T)
-            L[start:middle, middle:stop] = 0.0
-            self._factor(middle, stop)
-            return
-        panel = slice(start, stop)
-        L[panel, panel], self.inverses[start] = corner, inverse = cholesky_and_inverse(L[panel, panel])
-        solved = matmul(below := L[stop:, panel], inverse.T)
-        if largest(corner) * largest(inverse) > _WELL_CONDITIONED:
-            # Multiplying by an inverse is fast but loses digits; one correction restores them.
-            subtract_product(below, solved, corner.T)
-            add_product(solved, below, inverse.T)
-        below[:] = solved
-
-    def _forward(self, X: Array, start: int, stop: int) -> None:
-        """Divide these rows of X by their corner of L."""
-        if stop - start <= _PANEL:
-            X[start:stop] = matmul(self.inverses[start], X[start:stop])
-        else:
-            self._forward(X, start, middle := _middle(start, stop))
-            subtract_product(X[middle:stop], self.lower[middle:stop, start:middle], X[start:middle])
-            self._forward(X, middle, stop)
-
-    def _backward(self, X: Array, start: int, stop: int) -> None:
-        """The same for Lᵀ."""
-        if stop - start <= _PANEL:
-            X[start:stop] = matmul(self.inverses[start].T, X[start:stop])
-        else:
-            self._backward(X, middle := _middle(start, stop), stop)
-            subtract_product(X[start:middle], self.lower[middle:stop, start:middle].T, X[middle:stop])
-            self._backward(X, start, middle)
+    def _backward(self, X: Array, first: int) -> None:
+        """The same for L⁻ᵀ."""
+        skipped = self.n - len(X)
+        for panel, corner in zip(self._panels[first:][::-1], self._corners[first:][::-1], strict=True):
+            own = X[panel.start - skipped : panel.stop - skipped]
+            subtract_product(own, panel.below.T, X[panel.stop - skipped :])
+            corner.divide(own, transposed=True)
 
     def half_solve(self, B: Array) -> Array:
-        """L⁻¹ B."""
-        self._forward(X := np.array(B, order="C"), 0, len(B))
+        """L⁻¹·B. Leading rows of zeros cost nothing."""
+        X = np.array(B, order="C")
+        for index, panel in enumerate(self._panels):
+            if X[panel.start : panel.stop].any():
+                self._forward(X[panel.start :], index)
+                break
         return X
 
     def solve(self, B: Array) -> Array:
-        """matrix⁻¹ B."""
-        self._backward(X := self.half_solve(B), 0, len(B))
+        """A⁻¹·B."""
+        X = self.half_solve(B)
+        self._backward(X, 0)
         return X
 
-    def copy(self) -> "Cholesky":
-        twin = copy.copy(self)
-        twin.lower = self.lower.copy()
-        return twin
+    def inverse_diagonals(self, scale: float, with_square: bool) -> tuple[Array, Array]:
+        """The diagonal of scale·A⁻¹ and, if asked for, that of its square. Each costs as much as the factor did."""
 
-    def _invert(self, start: int, stop: int) -> None:
-        L = self.lower
-        if stop - start <= _PANEL:
-            L[start:stop, start:stop] = self.inverses[start]
-            return
-        self._invert(start, middle := _middle(start, stop))
-        for at in range(start, middle, _STRIP):  # strips skip most of the zeros, and need only those to their right
-            strip = slice(at, min(at + _STRIP, middle))
-            L[middle:stop, strip] = matmul(L[middle:stop, at:middle], -L[at:middle, strip])
-        self._forward(L[:, start:middle], middle, stop)
-        self._invert(middle, stop)
+        def of_columns(task: tuple[int, slice]) -> tuple[slice, Array, Array, Array]:
+            # Columns of A⁻¹ from their panel's first row down need only the part of L from that panel on.
+            index, columns = task
+            panel = self._panels[index]
+            X = np.eye(self.n - panel.start, columns.stop - columns.start, panel.start - columns.start)
+            X *= scale**0.5
+            self._forward(X, index)
+            diagonal = column_products(X, X)
+            if not with_square:
+                return columns, diagonal, diagonal, np.zeros(0)
+            X *= scale**0.5
+            self._backward(X, index)
+            mirrored = X[panel.stop - panel.start :]
+            return columns, diagonal, column_products(X, X), row_products(mirrored, mirrored)
 
-    def into_inverse(self) -> Array:
-        """L⁻¹, in the place of L. The factor cannot be used afterwards."""
-        self._invert(0, len(self.lower))
-        inverse = self.lower
-        del self.lower
-        return inverse
+        width = max(32, memory.for_tasks(self._size) // (2 * self.n) // 32 * 32)
+        tasks = []
+        for index, panel in enumerate(self._panels):
+            tasks += [(index, slice(at, min(at + width, panel.stop))) for at in range(panel.start, panel.stop, width)]
+        first = np.zeros(self.n)
+        second = np.zeros(self.n)
+        footprint = self.n * (tasks[0][1].stop - tasks[0][1].start)
+        for columns, diagonal, own, mirrored in pool.run(of_columns, tasks, "leverages", footprint, self._size):
+            first[columns] = diagonal
+            second[columns] += own
+            second[self.n - len(mirrored) :] += mirrored
+        return first, second
 
-
-def gram_diagonals(root: Array) -> tuple[Array, Array]:
-    """For a lower triangular root, the diagonals of rootᵀ·root and of its square, as columns."""
-    first, second = np.zeros((2, len(root)))
-    for start in range(0, len(root), _STRIP // 2):
-        # The product's entries in these columns, down to their diagonal.
-        columns = slice(start, stop := start + _STRIP // 2)
-        strip = matmul(root[start:, :stop].T, root[start:, columns])
-        first[columns] = strip[start:].diagonal()
-        second[columns] += np.einsum("ij,ij->j", strip, strip)
-        second[:start] += np.einsum("ij,ij->i", strip[:start], strip[:start])
-    return first[:, None], second[:, None]
+    def column_squares(self) -> Array:
+        """The squared norm of each column of L."""
+        return np.concatenate([column_products(panel.values, panel.values) for panel in self._panels])

@@ -1,59 +1,75 @@
-"""Preconditioned conjugate gradients, on several right-hand sides that share each product."""
+"""Preconditioned conjugate gradients, on several right-hand sides that share each product.
 
+See Hestenes and Stiefel (1952), Methods of conjugate gradients for solving linear systems.
+"""
+
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastkern import memory
+from fastkern.arrays import Array, column_norms, column_products, slices
 from fastkern.engine.pool import progress
 from fastkern.errors import ConvergenceError
-from fastkern.memory import Array
 
 Operator = Callable[[Array], Array]
 
-_MOST_PASSES = 2000
-_PATIENCE = 200  # passes without a new lowest residual
-_VECTORS = 8
+MOST_PASSES = 2000
+_WINDOW = 40  # passes over which the rate of convergence is judged
 
 
-def column_products(A: Array, B: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->j", A, B))
+def conjugate_gradients(
+    apply: Operator, precondition: Operator, B: Array, allowed: Array, passes: int = MOST_PASSES
+) -> Array:
+    """Solve apply(X) = B until the norm of each column's residual is within `allowed`.
 
-
-def column_norms(A: Array) -> Array:
-    return np.sqrt(column_products(A, A))
-
-
-def conjugate_gradients(apply: Operator, precondition: Operator, B: Array, allowed: Array) -> Array:
-    """Solve apply(X) = B until the norm of each column's residual is within `allowed`."""
-    X, batch = np.zeros(B.shape), max(1, memory.budget() // (3 * _VECTORS * len(B)))
-    for start in range(0, B.shape[1], batch):
-        part = slice(start, start + batch)
-        _iterate(apply, precondition, X[:, part], B[:, part], allowed[part])
+    Raises ConvergenceError as soon as the rate of convergence shows that `passes` will not be enough.
+    """
+    X = np.zeros(B.shape)
+    for batch in slices(B.shape[1], memory.columns_per_solve(len(B))):
+        _iterate(apply, precondition, X[:, batch], B[:, batch], allowed[batch], passes)
     return X
 
 
-def _iterate(apply: Operator, precondition: Operator, X: Array, residual: Array, allowed: Array) -> None:
-    active, direction, energy = np.arange(X.shape[1]), np.zeros(X.shape), np.ones(X.shape[1])
-    best, best_pass = np.inf, 0
-    for done in progress(range(_MOST_PASSES), "conjugate gradients"):
-        norms = column_norms(residual)
-        going = ~(norms <= allowed[active])
+def _hopeless(history: list[float], passes: int) -> bool:
+    """`history` has the log of the least excess so far, for each pass. The later half of it gives the rate."""
+    done = len(history)
+    if done < min(2 * _WINDOW, passes):
+        return False
+    rate = (history[done // 2] - history[-1]) / (done - done // 2)
+    return history[-1] > 3 * rate * (passes - done)  # the rate tends to rise, so it is trebled
+
+
+def _iterate(apply: Operator, precondition: Operator, X: Array, residual: Array, allowed: Array, passes: int) -> None:
+    active = np.arange(X.shape[1])
+    direction = np.zeros(X.shape)
+    energy = np.ones(X.shape[1])
+    history: list[float] = []
+    for _ in progress(range(passes + 1), "conjugate gradients"):
+        excess = column_norms(residual) / np.maximum(allowed[active], np.finfo(float).tiny)
+        going = ~(excess <= 1)
         if not going.any():
             return
-        if (worst := (norms[going] / allowed[active][going]).max()) < best:
-            best, best_pass = worst, done
-        active, residual, direction, previous = active[going], residual[:, going], direction[:, going], energy[going]
+        history.append(min([math.log(excess.max()), *history[-1:]]))
+        if _hopeless(history, passes):
+            break
+        if not going.all():
+            active = active[going]
+            residual = residual[:, going]
+            direction = direction[:, going]
+            energy = energy[going]
         smoothed = precondition(residual)
-        energy = column_products(residual, smoothed)
-        direction = smoothed + direction * (energy / previous)
+        new_energy = column_products(residual, smoothed)
+        direction = smoothed + direction * (new_energy / energy)
+        energy = new_energy
         image = apply(direction)
         curvature = column_products(direction, image)
-        if done - best_pass > _PATIENCE or not ((curvature > 0) & (energy > 0)).all():
+        if not ((curvature > 0) & (energy > 0)).all():
             break
-        X[:, active] += direction * (energy / curvature)
-        residual = residual - image * (energy / curvature)
+        step = energy / curvature
+        X[:, active] += direction * step
+        residual = residual - image * step
     raise ConvergenceError(
-        f"Conjugate gradients stalled after {done + 1} passes, at {best:.2g} times the tolerance. "
-        f"Use a larger penalty, or more memory for the preconditioner."
+        f"Conjugate gradients stalled after {len(history)} passes, at {math.exp(history[-1]):.2g} times the tolerance."
     )

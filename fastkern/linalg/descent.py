@@ -1,48 +1,76 @@
-"""Minimising a smooth function of one variable whose values are costly, and known only roughly."""
+"""Minimising a smooth function of one variable whose values are costly.
+
+The walk visits only whole numbers until it has a minimum between two of them, so where it ends does not depend on
+where it starts. A parabola through those three then refines it.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from fastkern.memory import Array
+_FLAT = 0.001  # a fall that is not worth another value
+_SHARP = 0.3  # a second difference beyond which a parabola is a poor model
+_LONGEST_STEP = 4
 
-_FLAT = 0.002  # a step down that gains less has reached a plateau
-_SHARP = 0.25  # a second difference beyond which a parabola is a poor model
+
+def _parabola(xs: list[float], values: dict[float, float]) -> tuple[float, float]:
+    """The vertex of the parabola through three points, and its second derivative."""
+    a, b, c = xs
+    left = (values[b] - values[a]) / (b - a)
+    right = (values[c] - values[b]) / (c - b)
+    bend = 2 * (right - left) / (c - a)
+    return ((a + b) / 2 - left / bend if bend > 0 else math.nan), bend
 
 
-def descend(
-    estimate: Callable[[float], tuple[float, Array]], sharpen: Callable[[Sequence[float]], bool], last: float
-) -> tuple[float, str | None]:
-    """The position of a minimum, to within about 0.005 in value, and "lower" or "upper" if on a limit.
+def _next_outward(xs: list[float], values: dict[float, float]) -> float | None:
+    """`xs` ends with the best point so far. Gives the next one in that direction, or None on a plateau."""
+    direction = math.copysign(1, xs[-1] - xs[-2])
+    if len(xs) < 3 or not math.isfinite(values[xs[-3]]):
+        return xs[-1] + direction
+    vertex, bend = _parabola(sorted(xs[-3:]), values)
+    if bend > -_FLAT / 10 and values[xs[-2]] - values[xs[-1]] < _FLAT * abs(xs[-1] - xs[-2]) and bend < 4 * _FLAT:
+        return None
+    distance = (vertex - xs[-1]) * direction if bend > 0 else math.inf
+    longest = min(_LONGEST_STEP, 2 * abs(xs[-1] - xs[-2]))
+    return xs[-1] + direction * round(min(max(distance, 1), longest))
 
-    It walks from 0 in steps of 1 or ½; lower positions cost more, so they are visited last.
-    `estimate(x)` gives a value, or infinity where there is none, and the independent parts of its
-    error, which two estimates may share. `sharpen(positions)` improves one, if it still can.
+
+def _next_between(xs: list[float], values: dict[float, float]) -> float | None:
+    """The middle one of `xs` is the best so far. Gives the next point to try, or None if it is good enough."""
+    below, best, above = xs
+    finite = math.isfinite(values[below] + values[above])
+    vertex, bend = _parabola(xs, values) if finite else (math.nan, math.nan)
+    if max(best - below, above - best) > 1:
+        if bend > 0 and below < round(vertex) < above and round(vertex) != best:
+            return round(vertex)
+        return best - 1 if best - below > above - best else best + 1
+    if not bend > 0 or bend * (vertex - best) ** 2 / 2 < _FLAT:
+        lopsided = bend * ((above - below) / 2) ** 2 > _SHARP and min(best - below, above - best) > 0.2
+        return (best + (below if values[below] < values[above] else above)) / 2 if lopsided else None
+    return vertex if abs(vertex - best) > 0.02 else None
+
+
+def descend(function: Callable[[float], float], start: float, low: int, high: int) -> float:
+    """A point between `low` and `high` whose value is within about 0.002 of a minimum, and has been evaluated.
+
+    The function may be infinite at low points, which also cost the most, so those are visited last.
     """
-
-    def doubt(first: Array, second: Array) -> float:
-        return math.sqrt(float(((first - second) ** 2).sum()))
-
-    x, gap = 0.0, 1.0
-    while True:
-        (here, here_error), (above, above_error) = estimate(x), estimate(x + gap)
-        if x + gap <= last and (math.isinf(here) or here - above > 2 * doubt(here_error, above_error)):
-            x += gap
-            continue
-        below, below_error = estimate(x - gap)
-        bend = below - 2 * here + above
-        # An error e in below − above costs about e²/(8·bend) at the parabola's vertex.
-        unsure = doubt(below_error, above_error) > 0.1 * math.sqrt(max(bend, 0.005))
-        if unsure and here - below <= 2 * doubt(here_error, below_error) and sharpen([x - gap, x, x + gap]):
-            continue
-        if above < here:
-            x += gap
-        elif below < here:
-            if here - below < _FLAT and bend < _FLAT:
-                return x, None
-            x -= gap
-        elif not math.isfinite(bend):
-            return x, "lower" if math.isinf(below) else "upper"
-        elif bend > _SHARP and gap == 1:
-            gap = 0.5
+    values: dict[float, float] = {}
+    trial: float | None = min(max(round(start), low), high - 1)
+    while trial is not None and trial not in values:
+        values[trial] = function(trial)
+        xs = sorted(values)
+        best = min(xs[::-1], key=values.__getitem__)
+        position = xs.index(best)
+        if len(xs) == 1:
+            trial = best + 1
+        elif math.isinf(values[best]):
+            trial = best + _LONGEST_STEP / 2
+        elif position == len(xs) - 1:
+            trial = _next_outward(xs, values)
+        elif position == 0:
+            trial = _next_outward(xs[::-1], values)
         else:
-            return x + gap * (below - above) / (2 * bend or 1.0), None
+            trial = _next_between(xs[position - 1 : position + 2], values)
+        if trial is not None:
+            trial = min(max(trial, low), high)
+    return best

@@ -1,16 +1,27 @@
-"""Randomly pivoted Cholesky: the rows that best span a positive semi-definite matrix."""
+"""Randomly pivoted Cholesky: the rows that best span a positive semi-definite matrix.
+
+Each pivot is drawn in proportion to what the earlier ones leave of its diagonal entry. Pivots are proposed in blocks
+and thinned by rejection, which keeps that distribution (Epperly, Tropp and Webber 2024, Embrace rejection: kernel
+matrix approximation by accelerated randomly pivoted Cholesky).
+"""
 
 from collections.abc import Callable
-from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from fastkern.arrays import Array, Indices, column_products
 from fastkern.engine.small_cholesky import thinned_inverse
 from fastkern.linalg.products import matmul, subtract_product
-from fastkern.memory import Array, Indices
 
-_PROPOSALS, _SLAB = 96, 128
-_ROUNDING = 1e-12  # a residual this far below its diagonal entry is noise
+_PROPOSALS = 96
+_SLAB = 128  # rows of the factor in one array, so that it fits into memory that earlier steps have freed
+_ROUNDING = 1e-14  # a residual this far below its diagonal entry is noise
+
+
+class Pivots(NamedTuple):
+    rows: Indices
+    tail: float  # the weighted trace that they leave
 
 
 def random_pivots(
@@ -18,36 +29,38 @@ def random_pivots(
     diagonal: Array,
     weights: Array,
     rank: int,
-    tolerance: float,
+    enough: Callable[[int, float], bool],
     rng: np.random.Generator,
-) -> Indices:
-    """Up to `rank` pivots of a positive semi-definite matrix, given `entries(rows, columns)`.
-
-    Each is drawn in proportion to weight × what the earlier ones leave of its diagonal entry. It
-    stops once that sums to `tolerance`. Pivots are proposed in blocks and thinned by rejection,
-    which keeps the distribution of drawing them one at a time.
-    """
-    factor = [np.empty((0, len(diagonal)))]  # in slabs, which fit into memory that earlier steps have freed
-    residual, pivots = diagonal.copy(), np.empty(0, dtype=np.intp)
-    while (done := len(pivots)) < rank:
-        residual[residual <= _ROUNDING * diagonal] = 0.0
+) -> Pivots:
+    """Up to `rank` pivots, given `entries(rows, columns)`. It stops early once `enough(pivots, tail)`."""
+    slabs = [np.empty((0, len(diagonal)))]
+    residual = diagonal.copy()
+    pivots = np.empty(0, dtype=np.intp)
+    while True:
+        noise = _ROUNDING * (1 + len(pivots) / 4) * diagonal
+        residual[residual <= noise] = 0.0
         mass = np.cumsum(weights * residual)
-        if mass[-1] <= tolerance:
-            break
-        count = min(_PROPOSALS, 2 * (rank - done) + 8)
+        wanted = rank - len(pivots)
+        if wanted == 0 or mass[-1] <= 0 or enough(len(pivots), float(mass[-1])):
+            return Pivots(pivots, float(mass[-1]))
+
+        count = min(_PROPOSALS, 2 * wanted + 8)
         proposed = mass.searchsorted(rng.random(count) * mass[-1], side="right")
-        known = np.vstack([slab[:, proposed] for slab in factor]).T
+        known = np.vstack([slab[:, proposed] for slab in slabs]).T
         core = entries(proposed, proposed) - matmul(known, known.T)
-        bars = np.maximum(rng.random(count) * residual[proposed], _ROUNDING * diagonal[proposed])
+        bars = np.maximum(rng.random(count) * residual[proposed], noise[proposed])
         residual[proposed] = np.minimum(residual[proposed], core.diagonal())
-        accepted, inverse = thinned_inverse(core, bars, rank - done)
-        if len(accepted):
-            rows = entries(proposed[accepted], slice(None))
-            for slab, stop in zip(factor, accumulate(map(len, factor)), strict=True):
-                subtract_product(rows, known[accepted, stop - len(slab) : stop], slab)
-            rows = matmul(inverse, rows)
-            factor.append(np.vstack([factor.pop(), rows]) if len(factor[-1]) < _SLAB else rows)
-            residual -= np.einsum("ij,ij->j", rows, rows)
-            pivots = np.append(pivots, proposed[accepted])
-            residual[pivots] = 0.0
-    return pivots
+        accepted, inverse = thinned_inverse(core, bars, wanted)
+        if not len(accepted):
+            continue
+
+        rows = entries(proposed[accepted], slice(None))
+        start = 0
+        for slab in slabs:
+            subtract_product(rows, known[accepted, start : start + len(slab)], slab)
+            start += len(slab)
+        rows = matmul(inverse, rows)
+        slabs.append(np.vstack([slabs.pop(), rows]) if len(slabs[-1]) < _SLAB else rows)
+        residual -= column_products(rows, rows)
+        pivots = np.append(pivots, proposed[accepted])
+        residual[pivots] = 0.0

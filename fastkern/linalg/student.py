@@ -1,4 +1,4 @@
-"""Student's t distribution, which NumPy lacks."""
+"""Student's t distribution, which NumPy lacks. Its tail is an incomplete beta function (NIST DLMF, section 8.17)."""
 
 import math
 from statistics import NormalDist
@@ -10,11 +10,14 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
         return 0.0
     if x > (a + 1) / (a + b + 2):
         return 1 - _incomplete_beta(b, a, rest, x)
-    fraction, above, below = 1.0, 1.0, 0.0  # Lentz's ratios of successive numerators and denominators
+    fraction = 1.0
+    above = 1.0  # Lentz's ratios of successive numerators and denominators
+    below = 0.0
     for k in range(1, 300):
         m = k // 2
         term = (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + k - 1) * (a + k))
-        above, below = 1 + term / above, 1 / (1 + term * below)
+        above = 1 + term / above
+        below = 1 / (1 + term * below)
         fraction *= above * below
         if k % 2 and abs(above * below - 1) < 1e-15:
             break
@@ -25,16 +28,21 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
 def two_sided_tail(t: float, df: float) -> float:
     """P(|T| > |t|)."""
     square = t * t
+    if math.isnan(square + df):
+        return math.nan
     return 0.0 if math.isinf(square) else _incomplete_beta(df / 2, 0.5, df / (df + square), square / (df + square))
 
 
 def critical_value(level: float, df: float) -> float:
     """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it from below."""
+    if math.isnan(df):
+        return math.nan
     t = -NormalDist().inv_cdf((1 - level) / 2)
     constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
     for _ in range(100):
         density = math.exp(constant - (df + 1) / 2 * math.log1p(t * t / df))
-        t += (step := (two_sided_tail(t, df) - (1 - level)) / (2 * density))
+        step = (two_sided_tail(t, df) - (1 - level)) / (2 * density)
+        t += step
         if step <= 1e-12 * t:
             break
     return t

@@ -1,133 +1,106 @@
-"""Exact kernel PCA, in memory linear in the number of rows."""
+"""The leading eigenpairs of the centred K: from the whole spectrum if K is small, and otherwise by iteration.
 
-from typing import Any
+See Schölkopf, Smola and Müller (1998), Nonlinear component analysis as a kernel eigenvalue problem.
+"""
 
 import numpy as np
 
-from fastkern import arguments, memory, operators
-from fastkern.bandwidth import rules
+from fastkern import memory, operators
+from fastkern.arrays import Array, Rows
 from fastkern.data.table import Table
-from fastkern.definiteness import is_definite
-from fastkern.errors import warn
-from fastkern.kernels import Gaussian, KernelLike, check_kernel
-from fastkern.linalg.davidson import block_size, leading
-from fastkern.linalg.eigenpairs import EIGH_COPIES, ROUNDING, dense_leading
-from fastkern.memory import Array
-from fastkern.pca.axes import Axes
-from fastkern.pca.fitting import Spectrum, Training, centre_in_place, check_ncomp, components_to_keep, refuse_share
-from fastkern.pca.projector import BiProjector
+from fastkern.kernels import KernelLike
+from fastkern.linalg.davidson import Eigenpairs, block_size, leading_eigenpairs, usual_capacity, worth_iterating
+from fastkern.linalg.eigh import ROUNDING, eigh
+from fastkern.pca.axes import Axes, Spectrum, centre_in_place, components_to_keep
 from fastkern.pca.sketch import Sketch
 from fastkern.seeds import stream
 
 _TOLERANCE = 1e-8
-_ALWAYS_DIRECT = 600  # rows for which the iteration's bookkeeping outweighs its passes
-_SPARE_BLOCKS = 6  # n × block temporaries beside the basis and its image
+_FIRST_COUNT = 12  # when a share of variance is asked for
 
 
-def kernel_pca(
-    X: Any,
-    ncomp: int | float = 2,
-    *,
-    kernel: KernelLike = Gaussian(),
-    center: bool = True,
-    preprocess: str = "none",
-    categorical: Any = None,
-    seed: int = 0,
-) -> BiProjector:
-    """The exact leading eigenpairs of the n × n kernel matrix, which is not stored unless it is small.
-
-    It takes a few passes of O(n²·(d + ncomp)) time, and O(n·ncomp) memory. The arguments are those
-    of `nystrom_approx`; `seed` affects only the starting point. Raises ConvergenceError if it stalls.
-
-    >>> kernel_pca([[0.0], [1.0], [2.0]], 1, kernel=Linear()).eigenvalues.round(6).tolist()
-    [2.0]
-    """
-    ncomp, kernel, seed = check_ncomp(ncomp), check_kernel(kernel), arguments.seed(seed)
-    training = Training.read(X, kernel, center, preprocess, categorical)
-    _capacity(len(training.table), ncomp if isinstance(ncomp, int) else 1)  # refuses at once what cannot fit
-    rows = training.table.dense()
-    table = Table(rows.copy(), "X", rows.shape[1], checked=True)
-    training = Training(table, training.preprocessor, training.center, training.origin)
-    kernel = rules.resolve(table, kernel, None, seed)
-    definite = is_definite(kernel, table, seed)
-    if not definite:
-        refuse_share(ncomp)
-        warn("The kernel is indefinite: its negative eigenvalues are left out, and there are no variance ratios.")
-    return training.projector(_spectrum(table, kernel, ncomp, center, definite, seed), "exact")
-
-
-def _capacity(n: int, count: int) -> int | None:
-    """How many basis vectors the iteration may keep, or None if the direct method is the better one."""
+def goes_dense(n: int, count: int) -> bool:
+    """Choose the route for so many components of n rows, and refuse them at once if it cannot fit."""
     block = block_size(count)
-    if n <= max(10 * block, _ALWAYS_DIRECT) and (n <= 4 * block or EIGH_COPIES * n * n <= memory.budget()):
-        memory.require(EIGH_COPIES * n * n, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
-        return None
-    memory.require(
-        n * block * (4 + _SPARE_BLOCKS) / 0.8,
-        f"Finding {count:,} exact components of {n:,} rows",
-        "Use nystrom_approx or fewer components",
-    )
-    return min(8 * block, max(4 * block, 160), int(0.7 * memory.budget() / n - _SPARE_BLOCKS * block) // 2 + block // 2)
+    need = memory.EIGH_COPIES * n * n
+    if not worth_iterating(n, count) and (n <= 4 * block or memory.fits(need)):
+        memory.require(need, f"Finding {count:,} components of {n:,} rows", "Ask for fewer components")
+        return True
+    what = f"Finding {count:,} exact components of {n:,} rows"
+    memory.require(memory.davidson_need(n, block), what, "Use nystrom_approx or fewer components")
+    return False
 
 
-class _Operator:
+def _centred(V: Array, center: bool) -> Array:
+    return np.asarray(V - np.einsum("ij->j", V) / len(V)) if center else V
+
+
+def dense_eigenpairs(kernel: KernelLike, rows: Rows, center: bool) -> tuple[Eigenpairs, Array]:
+    """All the pairs, and K's row means if it is centred."""
+    matrix = operators.matrix(kernel, rows)
+    means = centre_in_place(matrix) if center else np.zeros(len(rows))
+    values, vectors = eigh(matrix)
+    return Eigenpairs(values, vectors, vectors * values), means
+
+
+class _CentredOperator:
     """V ↦ K·V, centred if asked. K's row means ride along with the first product."""
 
-    def __init__(self, kernel: KernelLike, rows: Array, center: bool) -> None:
-        self.multiply, self.center = operators.operator(kernel, rows), center
-        self.means, self.pending = np.zeros(len(rows)), center
+    def __init__(self, multiply: operators.KernelOperator, n: int, center: bool) -> None:
+        self._multiply = multiply
+        self._center = center
+        self._means_wanted = center
+        self.means = np.zeros(n)
 
     def __call__(self, V: Array) -> Array:
-        V = _centred(V, self.center)
-        if not self.pending:
-            return _centred(self.multiply(V), self.center)
-        both = self.multiply(np.column_stack([V, np.full(len(V), 1 / len(V))]))
-        self.means, self.pending = both[:, -1].copy(), False
-        return _centred(both[:, :-1], self.center)
+        V = _centred(V, self._center)
+        if not self._means_wanted:
+            return _centred(self._multiply(V), self._center)
+        both = self._multiply(np.column_stack([V, np.full(len(V), 1 / len(V))]))
+        self.means = both[:, -1].copy()
+        self._means_wanted = False
+        return _centred(both[:, :-1], self._center)
+
+    def scale(self) -> float:
+        return float(np.abs(self.means).sum())
 
 
-def _directly(kernel: KernelLike, rows: Array, center: bool, count: int) -> tuple[Array, Array, Array, Array]:
-    """The `count` largest eigenvalues, their vectors, the centred K applied to those, and K's row means."""
-    matrix = operators.block(kernel, rows)
-    means = centre_in_place(matrix) if center else np.zeros(len(rows))
-    values, vectors = dense_leading(matrix, count)
-    return values, vectors, vectors * values, means
+def iterated_eigenpairs(
+    kernel: KernelLike, rows: Rows, center: bool, count: int, definite: bool, seed: int
+) -> tuple[Eigenpairs, Array]:
+    """The `count` largest pairs, from products with K, and K's row means if it is centred."""
+    n = len(rows)
+    block = block_size(count)
+    multiply = operators.KernelOperator(kernel, rows, memory.room_beside_davidson(n, block))
+    held = n * n / 2 if multiply.is_stored else 0
+    capacity = max(2 * block, min(usual_capacity(block), memory.davidson_capacity(n, block, held)))
+    operator = _CentredOperator(multiply, n, center)
+    start = stream(seed, "start").standard_normal((n, block))
+    # A sketch costs about as much as two passes that compute all of K, so it pays only where passes do that.
+    sketch = Sketch.of(Table.of(rows), kernel, block, center, seed) if definite and multiply.computes_all else None
+    if sketch is None:
+        found = leading_eigenpairs(operator, _centred(start, center), count, capacity, _TOLERANCE, operator.scale)
+        return found, operator.means
+
+    def precondition(residuals: Array, values: Array) -> Array:
+        return _centred(sketch.precondition(residuals, values), center)
+
+    start = _centred(sketch.start(start), center)
+    found = leading_eigenpairs(operator, start, count, capacity, _TOLERANCE, operator.scale, precondition)
+    return found, operator.means
 
 
-def _by_iteration(
-    table: Table, kernel: KernelLike, count: int, capacity: int, center: bool, definite: bool, seed: int
-) -> tuple[Array, Array, Array, Array]:
-    """The same from products with K."""
-    n, rows, block = len(table), table.dense(), block_size(count)
-    # If K is stored, passes cost less than a sketch that saves some of them.
-    wanted = definite and not operators.worth_storing(kernel, rows)
-    sketch = Sketch.of(table, kernel, block, center, seed) if wanted else None
-    operator = _Operator(kernel, rows, center)
-    noise = stream(seed, "start").standard_normal((n, block))
-    found = leading(
-        operator,
-        _centred(noise if sketch is None else sketch.start(noise), center),
-        count,
-        max(capacity, 2 * block),
-        _TOLERANCE,
-        lambda: float(np.abs(operator.means).sum()),
-        precondition=None if sketch is None else lambda *pair: _centred(sketch.precondition(*pair), center),
-    )
-    return *found, operator.means
-
-
-def _spectrum(
-    table: Table, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int
+def exact_spectrum(
+    rows: Rows, kernel: KernelLike, ncomp: int | float, center: bool, definite: bool, seed: int
 ) -> Spectrum:
-    rows, n = table.dense(), len(table)
-    count = min(n, ncomp if isinstance(ncomp, int) else 12)
+    n = len(rows)
+    count = min(n, ncomp if isinstance(ncomp, int) else _FIRST_COUNT)
     while True:
-        capacity = _capacity(n, count)
-        values, vectors, images, means = (
-            _directly(kernel, rows, center, count if isinstance(ncomp, int) else n)
-            if capacity is None
-            else _by_iteration(table, kernel, count, capacity, center, definite, seed)
-        )
+        if goes_dense(n, count):
+            found, means = dense_eigenpairs(kernel, rows, center)
+        else:
+            found, means = iterated_eigenpairs(kernel, rows, center, count, definite, seed)
+        values = found.values
         scale = float(np.abs(means).sum())
         trace = float(operators.diagonal(kernel, rows).sum() - means.sum()) if definite else None
         exhausted = len(values) == n or values[-1] <= ROUNDING * max(scale, values[0])
@@ -138,10 +111,6 @@ def _spectrum(
 
     kept = components_to_keep(ncomp, values, scale, trace)
     sdev = np.sqrt(values[:kept])
-    weights = _centred(vectors[:, :kept], center) / sdev
+    weights = _centred(found.vectors[:, :kept], center) / sdev
     axes = Axes(kernel, rows, weights, np.einsum("i,ij->j", means, weights), np.full(n, center / n))
-    return Spectrum(axes, values[:kept], trace, 0.0 if definite else None, images[:, :kept] / sdev)
-
-
-def _centred(V: Array, center: bool) -> Array:
-    return np.asarray(V - np.einsum("ij->j", V) / len(V)) if center else V
+    return Spectrum(axes, values[:kept], trace, 0.0 if definite else None, found.images[:, :kept] / sdev)

@@ -1,22 +1,22 @@
 """Pre-images: the input rows whose features lie nearest to given scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from fastkern import operators
-from fastkern.engine.profiles import Profile
+from fastkern.arrays import Array, Indices, row_products
 from fastkern.frozen import Frozen
-from fastkern.kernels import Radial
-from fastkern.linalg.eigenpairs import ROUNDING, all_eigenpairs
+from fastkern.kernels import Derivative, KernelLike, Radial
+from fastkern.linalg.eigh import ROUNDING, eigh
 from fastkern.linalg.products import matmul
-from fastkern.memory import Array
 from fastkern.pca.axes import Axes
 
 _STEPS = 200
 _STARTS = 256
 _TOLERANCE = 1e-14  # on the last step's squared length over the bandwidth
-_NEAR, _LONGEST_STRIDE = 1e-3, 8.0  # from a squared length of _NEAR, a step may be stretched
+_NEAR = 1e-3  # the same measure, below which a step may be stretched
+_LONGEST_STRIDE = 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,74 +30,102 @@ class LinearInverse(Frozen):
     score_mean: Array
     score_products: Array  # SᵀS, of scores with unit norm, about their means
     cross_products: Array  # SᵀX, likewise
+    used_columns: Indices | None = None  # of sparse rows: the only columns that `row_mean` and `cross_products` have
 
-    def __call__(self, components: Array) -> Array:
+    def __call__(self, components: Array, width: int) -> Array:
         k = components.shape[1]
-        values, vectors = all_eigenpairs(self.score_products[:k, :k])
+        values, vectors = eigh(self.score_products[:k, :k])
         inverses = np.divide(1, values, out=np.zeros(k), where=values > ROUNDING * values.max(initial=0.0))
         slopes = matmul(vectors * inverses, matmul(vectors.T, self.cross_products[:k]))
-        return self.row_mean + matmul(components - self.score_mean[:k], slopes)
+        rows = self.row_mean + matmul(components - self.score_mean[:k], slopes)
+        if self.used_columns is None:
+            return rows
+        out = np.zeros((len(rows), width))
+        out[:, self.used_columns] = rows
+        return out
+
+
+@dataclass
+class _Climbers:
+    """The pre-images that have not yet converged. Each array has a row for each."""
+
+    rows: Indices
+    points: Array
+    targets: Array  # as combinations of the landmarks
+    overlaps: Array  # ⟨φ(point), target⟩
+    steps: Array
+    strides: Array  # what multiplies the next step
+
+    def only(self, kept: Indices) -> "_Climbers":
+        return _Climbers(*(getattr(self, part.name)[kept] for part in fields(self)))
 
 
 class PreImages:
-    """Finds x to maximise ⟨φ(x), target⟩ for a radial kernel, by Mika's fixed-point iteration."""
+    """Finds x to maximise ⟨φ(x), target⟩ for a radial kernel.
 
-    def __init__(self, axes: Axes, kernel: Radial, slope: Profile) -> None:
-        self.kernel, self.slope, self.middle = kernel, slope, axes.anchors.mean(axis=0)
-        self.extended = np.ones((len(axes.anchors), len(self.middle) + 1))
-        self.anchors = np.subtract(axes.anchors, self.middle, out=self.extended[:, :-1])
-        self.to_target = np.column_stack([axes.weights, axes.mean_weights])
-        self.starts = self.anchors[:: -(-len(self.anchors) // _STARTS)]
-        self.start_overlaps = operators.product(kernel, self.starts, self.anchors, self.to_target)
+    At a maximum, x is the mean of the landmarks weighted by target × k′(x, landmark). Iterating that is the method of
+    Mika et al. (1999), Kernel PCA and de-noising in feature spaces.
+    """
 
-    def _terms(self, kernel: Radial | Profile, points: Array, targets: Array) -> Array:
-        terms = operators.block(kernel, self.anchors, points)
+    def __init__(self, axes: Axes, kernel: Radial, slope: Derivative, landmarks: Array) -> None:
+        self._kernel = kernel
+        self._slope = slope
+        self._middle = landmarks.mean(axis=0)
+        self._with_ones = np.ones((len(landmarks), len(self._middle) + 1))
+        self._landmarks = np.subtract(landmarks, self._middle, out=self._with_ones[:, :-1])
+        self._to_target = np.column_stack([axes.weights, axes.mean_weights])
+        self._starts = self._landmarks[:: -(-len(landmarks) // _STARTS)]
+        self._start_overlaps = operators.product(kernel, self._starts, self._landmarks, self._to_target)
+
+    def _terms(self, kernel: KernelLike, points: Array, targets: Array) -> Array:
+        terms = operators.matrix(kernel, points, self._landmarks)
         terms *= targets
         return terms
 
     def _climb(self, points: Array, targets: Array) -> tuple[Array, Array]:
-        """⟨φ(point), target⟩, and the fixed-point step, turned uphill. Targets are columns."""
-        sums = matmul(self._terms(self.slope, points, targets).T, self.extended)
+        """⟨φ(point), target⟩, and the fixed-point step, turned uphill."""
+        sums = matmul(self._terms(self._slope, points, targets), self._with_ones)
         totals = sums[:, -1:]
-        steps = sums[:, :-1] - totals * points
-        steps *= (sizes := np.abs(totals)) / (sizes * sizes + 1e-200)
-        if self.slope == self.kernel.profile():
+        steps = (sums[:, :-1] - totals * points) * (np.abs(totals) / (totals * totals + 1e-200))
+        if self._slope.profile() == self._kernel.profile():
             return totals[:, 0], steps
-        return np.einsum("ij->j", self._terms(self.kernel, points, targets)), steps
+        return self._terms(self._kernel, points, targets).sum(axis=1), steps
 
     def _best_starts(self, coordinates: Array, guesses: Array, targets: Array) -> Array:
         """A linear guess can fall in a gap between the data, where nothing pulls it anywhere."""
-        points, at_starts = guesses - self.middle, matmul(self.start_overlaps, coordinates)
-        better = at_starts.max(axis=0) > np.einsum("ij->j", self._terms(self.kernel, points, targets))
-        points[better] = self.starts[at_starts.argmax(axis=0)[better]]
-        return np.asarray(points)
+        points: Array = guesses - self._middle
+        at_starts = matmul(coordinates, self._start_overlaps.T)
+        better = at_starts.max(axis=1) > self._terms(self._kernel, points, targets).sum(axis=1)
+        points[better] = self._starts[at_starts.argmax(axis=1)[better]]
+        return points
+
+    def _advance(self, climbers: _Climbers, slack: Array) -> None:
+        trial = climbers.points + climbers.strides[:, None] * climbers.steps
+        overlaps, steps = self._climb(trial, climbers.targets)
+        # Near the top, the stride that would have ended the last step is a good one for the next.
+        squares = row_products(climbers.steps, climbers.steps)
+        shrinkage = np.maximum(1 - row_products(steps, climbers.steps) / squares, climbers.strides / _LONGEST_STRIDE)
+        strides = np.where(squares * self._kernel.rate < _NEAR, climbers.strides / shrinkage, 1.0)
+        rose = overlaps >= climbers.overlaps - slack
+        climbers.points[rose] = trial[rose]
+        climbers.steps[rose] = steps[rose]
+        climbers.overlaps[rose] = overlaps[rose]
+        climbers.strides = np.where(rose, strides, climbers.strides / 2)
 
     def __call__(self, scores: Array, guesses: Array) -> Array:
-        coordinates = np.vstack([scores.T, np.ones(len(scores))])
-        targets, unit = matmul(self.to_target, coordinates), float(self.kernel.bandwidth)
-        points, slack = self._best_starts(coordinates, guesses, targets), 1e-14 * np.abs(targets).sum(axis=0)
-        (overlaps, steps), rows, out = self._climb(points, targets), np.arange(len(points)), np.empty(points.shape)
-        squares, strides = _row_products(steps, steps), np.ones(len(rows))
+        n = len(scores)
+        coordinates = np.column_stack([scores, np.ones(n)])
+        targets = matmul(coordinates, self._to_target.T)
+        slack = 1e-14 * np.abs(targets).sum(axis=1)
+        out = self._best_starts(coordinates, guesses, targets)
+        climbers = _Climbers(np.arange(n), out.copy(), targets, *self._climb(out, targets), np.ones(n))
         for _ in range(_STEPS):
-            trial = points + strides[:, None] * steps
-            if (done := squares * strides**2 <= _TOLERANCE * unit).any():
-                out[rows[done]], going = trial[done], np.flatnonzero(~done)
-                rows, points, trial, steps = rows[going], points[going], trial[going], steps[going]
-                overlaps, slack, squares, strides = overlaps[going], slack[going], squares[going], strides[going]
-                if not (targets := targets[:, going]).size:
-                    break
-            new_overlaps, new_steps = self._climb(trial, targets)
-            # Near the top, the stride that would have ended the last step is a good one for the next.
-            shrink = 1 - _row_products(new_steps, steps) / squares
-            new_strides = np.where(squares < _NEAR * unit, strides / np.maximum(shrink, strides / _LONGEST_STRIDE), 1.0)
-            if (fell := new_overlaps < overlaps - slack).any():
-                trial[fell], new_steps[fell], new_overlaps[fell] = points[fell], steps[fell], overlaps[fell]
-                new_strides[fell] = strides[fell] / 2
-            points, steps, overlaps, strides = trial, new_steps, new_overlaps, new_strides
-            squares = _row_products(steps, steps)
-        out[rows] = points
-        return np.asarray(out + self.middle)
-
-
-def _row_products(A: Array, B: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", A, B))
+            moves = climbers.strides[:, None] * climbers.steps
+            done = row_products(moves, moves) * self._kernel.rate <= _TOLERANCE
+            out[climbers.rows] = climbers.points + moves * done[:, None]
+            if done.all():
+                break
+            if done.any():
+                climbers = climbers.only(np.flatnonzero(~done))
+            self._advance(climbers, slack[climbers.rows])
+        return np.asarray(out + self._middle)

@@ -1,124 +1,233 @@
-"""Average effects with standard errors, tests and intervals."""
+"""Average effects with standard errors, tests and intervals.
 
-from typing import Any
+Every average effect is a weighted mean of pointwise effects, so it is a linear function aᵀy of the response. The
+penalty that predicts best shrinks it too much for its interval to hold. So the debiased estimate comes from a second
+fit, which has a smaller penalty and an unpenalised linear trend, and is corrected once with its own residuals.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkern import arguments
-from fastkern.data.inputs import as_table, check_alignment
+from fastkern import arguments, memory, operators
+from fastkern.arrays import Array, Indices, Rows, group_sums, slices
+from fastkern.data.preprocessing import Preprocessor
+from fastkern.data.ranges import Ranges
+from fastkern.data.table import add_in_place
 from fastkern.errors import warn
-from fastkern.linalg.student import critical_value, two_sided_tail
-from fastkern.memory import Array, Indices
-from fastkern.regression.inference import Estimator
+from fastkern.linalg.products import matmul
+from fastkern.regression import cautions
+from fastkern.regression.effects import Effects
+from fastkern.regression.function import Function
+from fastkern.regression.inference import Spread, clustered_spread, independent_spread
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
-from fastkern.regression.smoother import Smoother
-from fastkern.regression.terms import Effects, Term, Terms, effect_terms
+from fastkern.regression.sample import Sample
+from fastkern.regression.selection import Group, Selection, fitted_labels
+from fastkern.regression.solver import Functionals, Solver, System
+from fastkern.regression.terms import Term, trend_frame
+from fastkern.regression.training import Training
+from fastkern.regression.trend import Trend
 
 _FEW_CLUSTERS = 30
+_UNDERSMOOTHING = 10.0  # how much smaller the penalty of the debiased fit is
+_LEAST_PENALTY = 1e-11  # of K's trace
 
 
-def can_debias(rows: int, terms: int) -> bool:
+class Request(NamedTuple):
+    """The checked arguments of `average_effects`."""
+
+    terms: list[Term]
+    selection: Selection
+    debias: bool
+    robust: bool
+    clusters: Indices | None  # of the observations
+    level: float
+
+    @property
+    def count(self) -> int:
+        return len(self.terms) * len(self.selection.groups)
+
+
+class Fitted(NamedTuple):
+    """What is needed of the model."""
+
+    training: Training
+    preprocessor: Preprocessor
+    ranges: Ranges
+    function: Function
+    penalty: float
+    effects: Effects  # of the requested terms
+
+    @property
+    def response(self) -> Response:
+        return self.function.response
+
+    def pointwise(self, rows: Rows) -> Array:
+        """The effects in the sample's units."""
+        return self.effects.pointwise(self.function.coefficients)(rows)
+
+
+def can_debias(observations: int, trend_columns: int) -> bool:
     """Whether an unpenalised trend leaves residuals to estimate a variance from."""
-    return rows >= terms + 4
+    return observations >= trend_columns + 4
 
 
-def _read_clusters(cluster: Any, smoother: Smoother, response: Response) -> tuple[Indices, Indices]:
-    """The fitted rows, and a code for the cluster of each."""
-    values = np.asarray(cluster)
-    if values.ndim != 1:
-        raise ValueError(f"cluster must be a vector with a label for each row of X, but its shape is {values.shape}")
-    check_alignment(cluster, "cluster", len(values), smoother.sample.y.shape[0], response.index)
-    if values.dtype.kind in "mM":
-        values = np.where(np.isnat(values), np.array(None), values.astype(str))
-    if values.dtype.kind not in "iu":  # long integer ids would collide as floats
-        values = as_table(values, "cluster").dense()[:, 0]
-    rows = np.flatnonzero(np.asarray(smoother.sample.weights))
-    return rows, np.unique(values[rows], return_inverse=True)[1]
-
-
-def _estimator(
-    smoother: Smoother, penalty: float, listed: list[Term], frame: tuple[Array, Array], debias: bool, clustered: bool
-) -> tuple[Estimator, Array]:
-    """The estimator of each term's effect in a unit of its own, and those units. Their squares cannot overflow."""
-    sample, (middle, rate) = smoother.sample, frame
-
-    def trend(block: Array) -> Array:
-        return np.hstack([np.ones((len(block), 1)), (block - middle) * rate]) if debias else block[:, :0]
-
-    space, size = smoother.space(penalty, trend, len(listed), clustered), len(smoother.anchors) * len(listed)
-    sums = sample.table.reduce(
-        Effects(smoother.kernel, smoother.anchors, listed).summed, np.add, sample.counts, fixed=size
+def require_room(request: Request, sample: Sample, landmarks: Rows, is_exact: bool) -> int:
+    """Refuse what cannot fit. Gives how many vectors of the points' length an exact fit will hold."""
+    trend = sample.level_count + (1 + sample.table.width) * request.debias
+    vectors = 5 * (request.count + sample.targets) + 3 * trend
+    length = len(sample) if is_exact and len(landmarks) >= min(len(sample), sample.table.width + 1) else len(landmarks)
+    need = (
+        length * (vectors - 2 * sample.level_count) + memory.trend_need(trend) + 4 * request.count**2 * sample.targets
     )
-    largest = np.abs(sums).max(axis=0)
-    largest[largest == 0] = sample.size
-    sums /= largest
-    units = largest / sample.size
-    if not debias:
-        return Estimator(space, sums, None), units
-    trend_effects = np.zeros((1 + len(rate), len(listed)))
-    for index, term in enumerate(listed):
-        trend_effects[1:][term.columns, index] = (term.high - term.low) * rate[term.columns] / units[index]
-    return Estimator(space, sums, trend_effects), units
+    what = f"Estimating the average effects of {request.count:,} terms"
+    memory.require(need + memory.for_tasks() / 2, what, "Use fewer columns, terms or groups")
+    return vectors
 
 
-def average_effects(
-    smoother: Smoother,
-    penalty: float,
-    terms: Terms,
-    response: Response,
-    debias: bool,
-    se: str,
-    cluster: Any,
-    level: float,
-) -> AverageEffects:
-    debias, se = arguments.flag(debias, "debias"), arguments.choice(se, "se", ("robust", "classical"))
-    level = arguments.share(level, "level")
-    sample, listed = smoother.sample, effect_terms(smoother.kernel, terms)
-    if debias and not can_debias(sample.size, len(listed)):
-        raise ValueError(
-            f"{sample.size} rows are too few to remove the bias from {len(listed)} effects. Pass debias=False."
-        )
+def read_clusters(cluster: Any, se: str, training: Training, fitted: Preprocessor) -> Indices | None:
+    """None stands for the fit's own clusters, unless the errors are to be classical, and False for none."""
+    arguments.choice(se, "se", ("robust", "classical"))
+    if cluster is False or (cluster is None and se == "classical"):
+        return None
+    if se == "classical":
+        raise ValueError('cluster gives robust errors, so it cannot be combined with se="classical"')
+    codes = training.sample.clusters
     if cluster is not None:
-        if se == "classical":
-            raise ValueError('cluster gives robust errors, so it cannot be combined with se="classical"')
-        rows, clusters = _read_clusters(cluster, smoother, response)
-        if (count := int(clusters.max()) + 1) < 2:
-            raise ValueError("cluster has only one value, and a variance needs at least two clusters")
-        if count < _FEW_CLUSTERS:
-            warn(f"There are only {count} clusters. With fewer than {_FEW_CLUSTERS}, intervals can be too narrow.")
+        labels = fitted_labels(cluster, "cluster", training, fitted).codes
+        if (labels < 0).any():
+            raise ValueError(f"cluster has a missing value at row {int(np.argmax(labels < 0))}. Give it one.")
+        codes = training.by_observation(labels)
+    if codes is None:
+        return None
+    # A cluster whose observations have no weight does not count.
+    weighted = np.asarray(training.sample.weights)[:, 0] > 0
+    present = np.unique(codes[weighted])
+    if len(present) < 2:
+        raise ValueError("cluster has only one value, and a variance needs at least two clusters")
+    if len(present) < _FEW_CLUSTERS:
+        warn(f"There are only {len(present)} clusters. With fewer than {_FEW_CLUSTERS}, intervals can be too narrow.")
+    return np.where(weighted, present.searchsorted(codes), 0)
 
-    estimator, units = _estimator(smoother, penalty, listed, terms.trend_frame(), debias, cluster is not None)
-    if cluster is not None:
-        variances, df, errors = (
-            estimator.clustered_variances(clusters, rows),
-            count - 1.0,
-            f"errors clustered in {count:,} groups",
+
+def _functionals(solver: Solver, request: Request) -> tuple[Functionals, Array]:
+    """Each group's mean effects, each in a unit of its own so that its square cannot overflow, and those units."""
+    effects = Effects(solver.kernel, solver.landmarks, request.terms)  # a new plan may have other landmarks
+    trend = solver.trend
+    terms = len(request.terms)
+    on_landmarks = np.empty((len(solver.landmarks), request.count))
+    for position, group in enumerate(request.selection.groups):
+        sums = group.table.reduce(
+            effects.summed, add_in_place, group.weights, extra=2 * group.table.width, fixed=len(on_landmarks) * terms
         )
+        on_landmarks[:, position * terms : (position + 1) * terms] = sums
+    on_trend = np.zeros((trend.size, terms))
+    if trend.rate is not None:
+        for index, term in enumerate(request.terms):
+            on_trend[1:][term.outputs, index] = (term.high - term.low) * trend.rate[term.outputs]
+    on_trend = np.tile(on_trend, len(request.selection.groups))
+    units = np.abs(on_trend if request.debias else on_landmarks).max(axis=0)
+    units[units == 0] = 1.0
+    if not request.debias:
+        units /= solver.trace or 1.0
+    on_landmarks /= units
+    return Functionals(on_landmarks, on_trend / units, request.debias), units
+
+
+def _debiased_system(solver: Solver, model: Fitted) -> System:
+    trend = Trend.of(solver.sample, trend_frame(model.preprocessor, model.ranges))
+    penalty = max(model.penalty / _UNDERSMOOTHING, min(model.penalty, _LEAST_PENALTY * solver.trace))
+    if operators.is_bilinear(solver.kernel):
+        penalty = solver.trace or 1.0  # the trend takes all of K, so any penalty will do, and this one hides rounding
+    return solver.with_trend(trend).at(penalty)
+
+
+def _sampling_covariance(model: Fitted, request: Request, units: Array) -> Array:
+    """What a weighted mean of pointwise effects varies by, because its rows were drawn from a population."""
+    training = model.training
+    terms = len(request.terms)
+    targets = training.sample.targets
+    clusters = None if request.clusters is None else training.of_observations(request.clusters)
+
+    def effects_at(group: Group, run: slice) -> Array:
+        assert group.rows is not None
+        places, inverse = np.unique(training.points_of(group.rows[run]), return_inverse=True)
+        return model.pointwise(training.sample.table.take(places)).reshape(len(places), -1)[inverse]
+
+    covariance = np.zeros((request.count, request.count, targets))
+    by_cluster = np.zeros((0 if clusters is None else clusters.max() + 1, request.count, targets))
+    for position, group in enumerate(request.selection.groups):
+        if group.rows is None or group.row_weights is None:
+            continue
+        own = slice(position * terms, (position + 1) * terms)
+        step = memory.for_batch() // (terms * targets + training.sample.table.row_values)
+        runs = slices(len(group.rows), step)
+        first = effects_at(group, runs[0])
+        mean = np.zeros(terms * targets)
+        for run in runs:
+            mean += np.sum(group.row_weights[run, None] * (first if run.start == 0 else effects_at(group, run)), axis=0)
+        for run in runs:
+            influence = group.row_weights[run, None] * ((first if run.start == 0 else effects_at(group, run)) - mean)
+            influence = influence.reshape(-1, terms, targets) / units[own, None]
+            if clusters is not None:
+                sums = group_sums(clusters[group.rows[run]], influence.reshape(len(influence), -1), len(by_cluster))
+                by_cluster[:, own] += sums.reshape(-1, terms, targets)
+                continue
+            for target in range(targets):
+                covariance[own, own, target] += matmul(influence[:, :, target].T, influence[:, :, target])
+    for target in range(targets):
+        covariance[:, :, target] += matmul(by_cluster[:, :, target].T, by_cluster[:, :, target])
+    return covariance
+
+
+def _describe_method(request: Request, system: System, spread: Spread) -> str:
+    estimates = "Shrinkage bias removed" if request.debias else "Plug-in estimates, shrunk toward zero"
+    errors = "heteroskedasticity-robust errors" if request.robust else "classical errors"
+    if request.clusters is not None:
+        errors = f"errors clustered in {request.clusters.max() + 1:,} groups"
+    return f"{estimates}; {errors}{', from estimated leverages' if system.estimated else ''}."
+
+
+def average_effects(solver: Solver, model: Fitted, request: Request) -> AverageEffects:
+    system = _debiased_system(solver, model) if request.debias else solver.at(model.penalty)
+    functionals, units = _functionals(system.solver, request)
+    estimator = system.estimator(functionals)
+    unidentified = cautions.unidentified(system.trend, functionals.on_trend)
+    del functionals
+    if request.clusters is None:
+        spread = independent_spread(system, estimator, request.robust)
     else:
-        sums = estimator.row_sums()
-        df = max(sample.size - sums.used_df, 1e-12)
-        variances = sums.robust_variances if se == "robust" else np.outer(np.abs(estimator.weight_norms), sums.rss / df)
-        df, errors = max(df, 1.0), "heteroskedasticity-robust errors" if se == "robust" else "classical errors"
+        spread = clustered_spread(system, estimator, request.clusters)
+    covariance = spread.covariance
+    if any(group.rows is not None for group in request.selection.groups):
+        covariance = covariance + _sampling_covariance(model, request, units)
 
-    estimate, error = (values * units[:, None] * response.unit for values in (estimator.estimates, np.sqrt(variances)))
-    ratios = np.divide(estimate, error, out=np.where(estimate == 0, 0.0, np.inf), where=error > 0)
-    p_values = np.array([two_sided_tail(ratio, df) for ratio in ratios.ravel().tolist()]).reshape(ratios.shape)
-    margin = critical_value(level, df) * error
-    kind = "Shrinkage bias removed" if debias else "Plug-in estimates, shrunk toward zero"
-    method = f"{kind}; {errors}; t with {df:,.0f} degrees of freedom."
-    names, kinds = tuple(term.name for term in listed), tuple(term.kind for term in listed)
-    shaped = response.shaped
-    return AverageEffects(
-        names,
-        shaped(estimate),
-        shaped(error),
-        shaped(p_values),
-        shaped(estimate - margin),
-        shaped(estimate + margin),
-        level,
-        df,
-        kinds,
-        response.names,
-        method,
+    df = np.clip(spread.df, 1.0, max(spread.residual_df, 1.0))
+    refusals = cautions.refusals(spread, unidentified, request.clusters is not None, system, model.response)
+    invalid = np.array([bool(reason) for reason in refusals])
+    covariance[invalid] = np.nan
+    covariance[:, invalid] = np.nan
+    doubts = cautions.doubts(
+        system, request.terms, request.selection, spread, df, request.clusters is not None, model.pointwise
+    )
+    groups = request.selection.groups
+    scales = units[:, None] * model.response.unit
+    shaped = model.response.shaped
+    return AverageEffects.of(
+        tuple(term.name for term in request.terms) * len(groups),
+        shaped(estimator.estimates * scales),
+        shaped(covariance),
+        shaped(scales),
+        np.where(invalid, np.nan, df),
+        level=request.level,
+        kinds=tuple(term.kind for term in request.terms) * len(groups),
+        targets=model.response.names,
+        groups=None
+        if not request.selection.is_grouped
+        else tuple(group.label for group in groups for _ in request.terms),
+        notes=tuple(refusal or doubt for refusal, doubt in zip(refusals, doubts, strict=True)),
+        estimand=request.selection.description,
+        method=_describe_method(request, system, spread),
+        most_df=max(spread.residual_df, 1.0),
     )

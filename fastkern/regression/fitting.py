@@ -1,235 +1,247 @@
-"""`krls`: from users' data to a fitted model, choosing the method, bandwidth, landmarks and penalty."""
+"""`krls`: from users' data to a fitted model."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections import Counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastkern import arguments, memory, settings
-from fastkern.bandwidth import rules
-from fastkern.data.inputs import as_table
-from fastkern.data.preprocessing import METHODS, Preprocessor, learn
-from fastkern.data.statistics import ColumnSummary, count_equal, summarise
-from fastkern.data.table import Table
+from fastkern import arguments, memory, operators
+from fastkern.arrays import Rows, TableLike, VectorLike
+from fastkern.bandwidth.columns import on_inputs, on_outputs
+from fastkern.data.preprocessing import ColumnKeys
 from fastkern.definiteness import is_definite
-from fastkern.errors import warn
-from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel
-from fastkern.memory import Array
-from fastkern.nystrom.landmarks import SAMPLINGS, most_landmarks, requested, settle
-from fastkern.regression.exact_smoother import ExactSmoother, Plan
-from fastkern.regression.hashing import checksum, collapse, row_hashes
-from fastkern.regression.landmark_smoother import LandmarkSmoother
+from fastkern.errors import IndefiniteKernelError, warn
+from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel, rule_of, takes_sparse_rows
+from fastkern.nystrom.landmarks import SAMPLINGS, LandmarksLike, requested
+from fastkern.regression import trials, tuning
+from fastkern.regression.exact import TOLERANCE
+from fastkern.regression.function import Function
 from fastkern.regression.model import KernelRegression
-from fastkern.regression.response import read_response
-from fastkern.regression.sample import Collapsed, Sample
-from fastkern.regression.smoother import Choice, Smoother
-from fastkern.regression.terms import Terms
-from fastkern.seeds import stream, uniform_rows
-
-MOST_EXACT = 30_000  # different rows, for method="auto"
-_FIRST_LANDMARKS = 500
-_WORTHWHILE = 0.005  # the fall in leave-one-out loss for which twice the landmarks are tried again
-_DOMINANT = 4.0  # times the standard deviation that a column would have without its extreme value
-
-
-class _Fit(NamedTuple):
-    smoother: Smoother
-    choice: Choice
-
-    @classmethod
-    def of(cls, smoother: Smoother, penalty: float | str) -> "_Fit":
-        return cls(smoother, smoother.search(penalty) if isinstance(penalty, str) else Choice(penalty))
-
-    def loss(self) -> float:
-        return self.smoother.loo_near(self.choice.penalty)
+from fastkern.regression.recording import Settings, Statistics
+from fastkern.regression.terms import list_terms
+from fastkern.regression.training import Prepared, Reading, prepare
+from fastkern.regression.trend import Trend
+from fastkern.regression.trials import Job, Trial
 
 
 def krls(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: TableLike,
     *,
     kernel: KernelLike = Gaussian(),
     penalty: float | str = "loo",
     method: str = "auto",
-    landmarks: Any = None,
+    landmarks: LandmarksLike = None,
     sampling: str = "auto",
-    weights: Any = None,
+    weights: VectorLike | None = None,
+    cluster: VectorLike | str | None = None,
+    absorb: ColumnKeys = None,
     center: bool = True,
     preprocess: str = "standardize",
-    categorical: Any = None,
+    categorical: ColumnKeys = None,
+    missing: str = "error",
     seed: int = 0,
 ) -> KernelRegression:
     """Kernel regularized least squares: minimise Σ weight·(y − f(x))² + penalty·‖f‖².
 
-    y: a vector, or several columns that share the kernel and the penalty.
-    kernel: any positive semi-definite kernel.
-    penalty: λ, or "loo" or "gcv" to minimise that loss over all λ.
-    method: "exact" takes O(n²) time for each of a few passes; "nystrom" takes O(n·m²) for m
-        landmarks. "auto" is exact up to 30,000 different rows, unless landmarks are given.
-    landmarks, sampling: as in `nystrom_approx`. By default the landmarks are doubled while that helps.
-    center: subtract y's weighted mean first.
-    preprocess, categorical: see `Preprocessor.fit`.
+    Parameters
+    ----------
+    X : table of shape (n, d)
+        Text, boolean and categorical columns are categories.
+    y : array of shape (n,) or (n, targets)
+        Several targets share the kernel and the penalty.
+    kernel : kernel or function
+        It must be positive semi-definite. The default is a Gaussian whose bandwidth starts from the max-variance
+        rule, and moves only if validation clearly says so. `Matern("learned")` often predicts best.
+    penalty : float, "loo" or "gcv"
+        λ, or the loss to minimise over it: leave-one-out, or generalised cross-validation.
+    method : {"auto", "exact", "nystrom"}
+        "exact" takes a few passes over the pairs of different rows, and "nystrom" O(n·m²) time for m landmarks.
+        "auto" is exact on up to 30,000 different rows, if the kernel is narrow, or if landmarks would miss too
+        much, unless `landmarks` is given.
+    landmarks, sampling
+        As in `nystrom_approx`. By default the landmarks are doubled while that helps.
+    weights : array of shape (n,), optional
+        They multiply the squared errors, and weight the average effects.
+    cluster : labels or column name, optional
+        Validation then leaves out whole clusters, and errors are clustered by default. A named column stays a
+        predictor unless it is absorbed.
+    absorb : name, position or list of them, optional
+        Columns whose levels each get an unpenalised intercept (fixed effects). They leave the kernel.
+    center : bool
+        Subtract y's weighted mean first.
+    preprocess : {"standardize", "robust", "center", "none"}
+        See `Preprocessor.fit`.
+    categorical : name, position or list of them, optional
+        Further columns to treat as categories.
+    missing : {"error", "drop", "impute"}
+        "drop" leaves out the rows with a missing value in X, y, `weights` or `cluster`. "impute" fills a number of X
+        with its column's centre and adds an indicator, gives a category a level of its own, and lets later rows
+        have gaps and unseen levels.
+    seed : int
+        Draws the landmarks, and the samples that guide the fit.
 
+    Returns
+    -------
+    KernelRegression
+
+    References
+    ----------
+    Hainmueller and Hazlett (2014). Kernel regularized least squares: reducing misspecification bias with a flexible
+    and interpretable machine learning approach.
+
+    Examples
+    --------
     >>> x = np.linspace(0, 6, 200)
     >>> fit = krls(x, np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 200))
     >>> round(fit.r2, 1)
     1.0
     """
-    kernel, seed, center = check_kernel(kernel), arguments.seed(seed), arguments.flag(center, "center")
-    penalty = (
-        arguments.choice(penalty, "penalty", ("loo", "gcv"))
-        if isinstance(penalty, str)
-        else arguments.positive(penalty, "penalty")
-    )
-    arguments.choice(method, "method", ("auto", "exact", "nystrom"))
-    arguments.choice(sampling, "sampling", SAMPLINGS)
-    arguments.choice(preprocess, "preprocess", METHODS)
-    if method == "exact" and landmarks is not None:
-        raise ValueError('landmarks belong to method="nystrom", not to method="exact"')
+    choices = Choices.checked(kernel, penalty, method, landmarks, sampling, seed)
+    reading = choices.reading(arguments.flag(center, "center"), preprocess, categorical, absorb, missing)
+    return fit_model(prepare(X, y, weights, cluster, reading), choices)[0]
 
-    raw = as_table(X, "X")
-    summary = summarise(raw)
-    preprocessor = learn(raw, preprocess, categorical, summary)
-    sample, response = read_response(X, preprocessor.apply(raw).cached(), y, weights, center)
-    if isinstance(penalty, str) and (sample.size < 3 or not response.varies.any()):
-        cause = "y is constant" if sample.size > 2 else "There are fewer than 3 rows"
+
+class Choices(NamedTuple):
+    """The arguments that say how to fit."""
+
+    kernel: KernelLike
+    penalty: float | str
+    method: str
+    landmarks: Any
+    sampling: str
+    seed: int
+
+    @classmethod
+    def checked(cls, kernel: Any, penalty: Any, method: Any, landmarks: Any, sampling: Any, seed: Any) -> "Choices":
+        if isinstance(penalty, str):
+            arguments.choice(penalty, "penalty", ("loo", "gcv"))
+        else:
+            penalty = arguments.positive(penalty, "penalty")
+        arguments.choice(method, "method", ("auto", "exact", "nystrom"))
+        if method == "exact" and landmarks is not None:
+            raise ValueError('landmarks belong to method="nystrom", not to method="exact"')
+        sampling = "pivoted" if arguments.choice(sampling, "sampling", SAMPLINGS) == "auto" else sampling
+        method = method if landmarks is None else "nystrom"
+        return cls(check_kernel(kernel), penalty, method, landmarks, sampling, arguments.seed(seed))
+
+    def reading(
+        self, center: bool, preprocess: str, categorical: ColumnKeys, absorb: ColumnKeys, missing: str
+    ) -> Reading:
+        sparse = takes_sparse_rows(self.kernel, preprocess) and rule_of(self.kernel) != "learned"
+        return Reading(center, preprocess, categorical, absorb, missing, sparse, self.method)
+
+
+def _given_landmarks(prepared: Prepared, landmarks: Any) -> int | Rows:
+    training = prepared.training
+    table = training.sample.table
+
+    def read_points(points: TableLike) -> Rows:
+        return prepared.preprocessor.read(points, "landmarks", sparse=table.sparse).whole()  # type: ignore[no-any-return]
+
+    return requested(landmarks, table, read_points, training.dropped, training.originals)
+
+
+def _job(prepared: Prepared, choices: Choices) -> Job:
+    sample = prepared.training.sample
+    if isinstance(choices.penalty, str) and (sample.size < 3 or not prepared.response.varies.any()):
+        cause = "y is constant" if sample.size > 2 else f"There are fewer than 3 rows (n_samples = {sample.size})"
         raise ValueError(f"{cause}, so no penalty can be chosen. Give a number for `penalty`.")
-    if not is_definite(kernel, sample.table, seed):
-        raise ValueError(
+    if sample.clusters is not None and sample.clusters.max() == 0:
+        raise ValueError("cluster has only one value, so no cluster can be left out")
+    method = choices.method
+    if not prepared.is_collapsed:
+        if method == "exact":
+            need = max(
+                len(sample) * sample.table.row_values * 2, memory.exact_fit_need(len(sample)), memory.budget() + 1
+            )
+            memory.require(
+                need, f"An exact fit on {len(sample):,} rows", 'Use method="nystrom", which reads block by block'
+            )
+        method = "nystrom"
+    landmarks = None if choices.landmarks is None else _given_landmarks(prepared, choices.landmarks)
+    return Job(sample, Trend.of(sample), choices.penalty, method, landmarks, choices.sampling, choices.seed)
+
+
+def _refuse_clashing_names(prepared: Prepared) -> None:
+    fitted = prepared.preprocessor
+    if prepared.ranges is not None and (fitted.categories or fitted.flagged):  # only a level's name can clash
+        for name, count in Counter(term.name for term in list_terms(fitted, prepared.ranges)).most_common(1):
+            if count > 1:
+                raise ValueError(f"Two effects would both be named {name!r}. Rename a column of X.")
+
+
+def _warn_of_limits(trial: Trial, prepared: Prepared) -> None:
+    system = trial.system
+    fit = trial.fit
+    unscaled = prepared.preprocessor.method in ("none", "center") and not isinstance(system.kernel, Radial)
+    cure = 'Scale the columns, as preprocess="standardize" does, or use a larger penalty.'
+    if trial.limit == "lower":
+        warn(
+            f"The penalty lies on the lower limit of its search, {system.penalty:.3g}, and the loss was still falling. "
+            + ("Scaling the columns lowers that limit." if unscaled else "Below it, rounding takes over.")
+        )
+    elif trial.limit == "upper":
+        warn(
+            f"The penalty lies on the upper limit of its search, {system.penalty:.3g}: "
+            "with this kernel, no fit predicted left-out rows better than a constant did."
+        )
+    if fit.residual > TOLERANCE:
+        warn(
+            f"The penalty {system.penalty:.3g} is so small beside K's entries that rounding holds the relative residual "
+            f"at {fit.residual:.1g}, above {TOLERANCE:g}. {cure if unscaled else 'Use a larger penalty.'}"
+        )
+    elif unscaled and not operators.is_bilinear(system.kernel) and system.penalty < 1e-13 * system.solver.trace:
+        warn(f"K's entries are so large beside the penalty {system.penalty:.3g} that rounding hides part of K. {cure}")
+    if trial.missed > trials.LIMITING:
+        warn(
+            f"The {len(system.solver.landmarks):,} landmarks limit this fit: what they miss of K explains at least "
+            f'{trial.missed:.0%} of its squared residuals. Use more landmarks, or method="exact".'
+        )
+
+
+def fit_model(prepared: Prepared, choices: Choices) -> tuple[KernelRegression, Job, Trial]:
+    """The model, and what it was made from."""
+    training, preprocessor, response, ranges, _ = prepared
+    job = _job(prepared, choices)
+    _refuse_clashing_names(prepared)
+    kernel = on_outputs(choices.kernel, preprocessor)
+    if not is_definite(kernel, job.sample.table, job.seed):
+        raise IndefiniteKernelError(
             f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. "
             "Use Gaussian(), for example."
         )
-    terms = _describe_columns(raw, preprocessor, summary)
+    trial, origin = tuning.tune(job, kernel, preprocessor.inputs, bool(response.varies.any()))
+    system = trial.system
+    fit = trial.fit
+    _warn_of_limits(trial, prepared)
 
-    collapsed = _collapse_for_exact(sample, method, seed) if landmarks is None else None
-    if collapsed is not None:
-        sample, plan = collapsed, Plan(settings.current.get().memory, seed)
-        fit = _choose_bandwidth(
-            sample, kernel, None, seed, lambda kernel: _Fit.of(ExactSmoother(collapsed, kernel, plan), penalty)
-        )
-    else:
-        if raw.in_memory:
-            sample = replace(sample, table=preprocessor.apply(raw.copied()))
-        given = None
-        if landmarks is not None:
-            given = requested(landmarks, sample.table, lambda points: preprocessor.read(points, "landmarks").dense())
-        fit = _fit_on_landmarks(sample, kernel, penalty, given, "pivoted" if sampling == "auto" else sampling, seed)
-
-    smoother, choice = fit
-    if choice.limit:
-        meaning = "y looks free of noise" if choice.limit == "lower" else "X explains next to nothing of y"
-        warn(f"The penalty lies on the {choice.limit} limit of its search, {choice.penalty:.3g}: {meaning}.")
-    coefficients, fitted = smoother.fit(choice.penalty)
+    known = Statistics()
+    if system.is_validated and not system.estimated:
+        known = Statistics(None, system.validation.left_out, float(system.validation.df))
+    trial.release()
+    fitted = training.of_points(fit.fitted)
     fitted *= response.unit
     fitted += response.mean
+    settings = Settings(
+        "exact" if trial.is_exact else "nystrom",
+        job.penalty if isinstance(job.penalty, str) else None,
+        origin,
+        trial.planned_penalty,
+        0.0 if trial.is_exact else system.solver.approximation_error,
+        len(training),
+        job.seed,
+    )
     model = KernelRegression(
-        smoother.kernel,
-        choice.penalty,
-        response.shaped(fitted),
-        _criterion=penalty if isinstance(penalty, str) else None,
-        _anchors=smoother.anchors,
-        _coefficients=coefficients,
-        _sample=sample,
-        _response=response,
-        _terms=terms,
-        _plan=smoother.plan if isinstance(smoother, ExactSmoother) else None,
-        _checksum=None if sample.table.in_memory else checksum(sample.table),
+        on_inputs(system.kernel, preprocessor) if rule_of(choices.kernel) else choices.kernel,
+        system.penalty,
+        _function=Function(
+            system.kernel, system.solver.landmarks, fit.coefficients, fit.intercepts, preprocessor, response
+        ),
+        _settings=settings,
+        _known=known,
+        _given_ranges=ranges,
+        _training_or_none=training,
+        _fitted=fitted,
     )
-    vars(model)["_smoother"] = smoother  # saves rebuilding it for the first standard error
-    return model
-
-
-def _describe_columns(raw: Table, preprocessor: Preprocessor, summary: ColumnSummary) -> Terms:
-    """Find the two-valued columns, and warn of one whose scale is set by a single extreme value."""
-    numeric, ends, n = list(preprocessor.numeric), np.array([summary.least, summary.greatest]), len(raw)
-    counts = count_equal(raw, ends)
-    two_valued = counts.sum(axis=0) == n
-    if preprocessor.method == "standardize" and n > 10:
-        rare = summary.varies & ~two_valued & (counts < n / 4)
-        distances = np.divide(ends - summary.mean, summary.spread, out=np.zeros(ends.shape), where=rare)
-        for end, column in np.argwhere(distances**2 * counts * n > (1 - _DOMINANT**-2) * (n - counts)).tolist():
-            if column in numeric:
-                warn(
-                    f"In X, {raw.describe(column)}, the extreme value {ends[end, column]:g} dominates the standard "
-                    'deviation. If it is a code for missing data, remove it; otherwise use preprocess="robust".'
-                )
-    terms = Terms(
-        preprocessor,
-        summary.least[numeric],
-        np.where(summary.varies, summary.greatest, summary.least)[numeric],
-        two_valued[numeric],
-    )
-    names = [term.name for term in terms] if preprocessor.indicators else []  # only a level's name can clash
-    if len(set(names)) < len(names):
-        raise ValueError(f"Two effects would both be named {max(names, key=names.count)!r}. Rename a column of X.")
-    return terms
-
-
-def _collapse_for_exact(sample: Sample, method: str, seed: int) -> Collapsed | None:
-    table = sample.table
-    if method == "exact":
-        if table.on_cluster:
-            table.dense()  # refuses, with the size, if it could not be brought here
-        return collapse(sample)
-    if method == "nystrom" or table.on_cluster:
-        return None
-    most = min(MOST_EXACT, memory.budget() // (4 * table.width))
-    if len(table) > 4 * most:  # a sample usually settles it, without a pass
-        rows = np.array_split(uniform_rows(len(table), 2 * most, stream(seed, "repeats")), 16)
-        if len(np.unique(np.concatenate([row_hashes(table.take(some)) for some in rows]))) > most:
-            return None
-    return collapse(sample, most)
-
-
-def _fit_on_landmarks(
-    sample: Sample, kernel: KernelLike, penalty: float | str, given: int | Array | None, sampling: str, seed: int
-) -> _Fit:
-    most = min(len(sample.table), most_landmarks(sample.table.width))
-    count = min(_FIRST_LANDMARKS, most) if given is None else given if isinstance(given, int) else len(given)
-
-    def fit_with(kernel: KernelLike) -> _Fit:
-        points = settle(sample.table, kernel, count if given is None else given, sampling, seed)
-        return _Fit.of(LandmarkSmoother(sample, kernel, points), penalty)
-
-    fit = _choose_bandwidth(sample, kernel, count, seed, fit_with)
-    previous = np.inf
-    # Pivoting returns fewer landmarks than were asked for once they span K.
-    while (
-        given is None
-        and len(fit.smoother.anchors) == count < most
-        and (loss := fit.loss()) < (1 - _WORTHWHILE) * previous
-    ):
-        kernel, count, previous = fit.smoother.kernel, min(2 * count, most), loss
-        del fit
-        fit = fit_with(kernel)
-    return fit
-
-
-def _choose_bandwidth(
-    sample: Sample, kernel: KernelLike, landmarks: int | None, seed: int, fit_with: Callable[[KernelLike], _Fit]
-) -> _Fit:
-    """Fit at the rule's bandwidth, or if that is in doubt at whichever candidate predicts best."""
-    table = sample.table
-    repeats = np.bincount(sample.owners).astype(float) if isinstance(sample, Collapsed) else None
-    if not (isinstance(kernel, Radial) and rules.has_rule(kernel)):
-        rules.warn_if_degenerate(table, kernel, seed, repeats)
-        return fit_with(kernel)
-    found = rules.candidates(table, kernel, landmarks, seed, repeats)
-    doubt = found.note or ("The variance of K has several peaks." if found.peaks else None)
-    if (
-        not doubt
-        and found.others
-        and (share := rules.Neighbours(table, seed, repeats).isolated(kernel.at(found.first))) > rules.MOST_ISOLATED
-    ):
-        doubt = f"The max-variance bandwidth isolates {share:.0%} of the rows."
-    if not doubt:
-        return fit_with(kernel.at(found.first))
-    # Only the losses are kept, so that one fit is in memory at a time.
-    losses = {bandwidth: fit_with(kernel.at(bandwidth)).loss() for bandwidth in (found.first, *found.others)}
-    best = min(losses, key=losses.__getitem__)
-    warn(
-        f"{doubt} Of the bandwidths {', '.join(f'{value:.4g}' for value in losses)}, "
-        f"{best:.4g} has the lowest leave-one-out loss, and is used."
-    )
-    return fit_with(kernel.at(best))
+    if system.solver.size <= memory.for_copy():
+        model._workspace.keep(system.solver)  # saves building it again for the first standard error
+    return model, job, trial

@@ -1,0 +1,71 @@
+"""A symmetric matrix in half the memory: its lower triangle, as panels of columns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkern import memory
+from fastkern.arrays import Array
+from fastkern.engine import pool
+from fastkern.linalg.products import add_product, matmul
+
+
+class Panel(NamedTuple):
+    """Columns `start` to `stop`, from row `start` down."""
+
+    start: int
+    stop: int
+    values: Array
+
+    @property
+    def corner(self) -> Array:
+        return self.values[: self.stop - self.start]
+
+    @property
+    def below(self) -> Array:
+        return self.values[self.stop - self.start :]
+
+
+class Triangle:
+    def __init__(self, n: int, fill: Callable[[Panel], None]) -> None:
+        """`fill` writes a panel's values, its whole corner included."""
+        self.n = n
+        width = 96 if n < 1200 else 128 if n < 4000 else 256
+        self.panels = []
+        for start in range(0, n, width):
+            stop = min(start + width, n)
+            padded = np.empty((n - start, stop - start + 8))  # rows a power of two apart would share cache sets
+            self.panels.append(Panel(start, stop, padded[:, : stop - start]))
+        self.size = sum(panel.values.size for panel in self.panels)
+        pool.each(fill, self.panels, "matrix", memory.for_batch() // 4, self.size)
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Triangle":
+        return cls(len(matrix), lambda panel: np.copyto(panel.values, matrix[panel.start :, panel.start : panel.stop]))
+
+    def lower(self) -> Array:
+        """A square matrix with the same lower triangle."""
+        matrix = np.zeros((self.n, self.n))
+        for panel in self.panels:
+            matrix[panel.start :, panel.start : panel.stop] = panel.values
+        return matrix
+
+    def diagonal(self) -> Array:
+        return np.concatenate([np.zeros(0), *(panel.corner.diagonal() for panel in self.panels)])
+
+    def add_to_diagonal(self, values: Array | float) -> None:
+        values = np.broadcast_to(values, self.n)
+        for panel in self.panels:
+            np.fill_diagonal(panel.corner, panel.corner.diagonal() + values[panel.start : panel.stop])
+
+    def multiply(self, V: Array) -> Array:
+        def terms(panel: Panel) -> Array:
+            part = matmul(panel.values, V[panel.start : panel.stop])
+            add_product(part[: panel.stop - panel.start], panel.below.T, V[panel.stop :])
+            return part
+
+        out = np.zeros(V.shape)
+        for part in pool.run(terms, self.panels, "stored product", V.size, self.size):
+            out[self.n - len(part) :] += part
+        return out

@@ -1,0 +1,166 @@
+"""The exact fit when K's lower triangle fits in memory: one Cholesky factor for each penalty.
+
+With M = I − Q·Qᵀ for the trend's basis Q, the matrix that is factored is A = M·K·M + κ·Q·Qᵀ + λ. For a large κ its
+inverse is R/λ + Q·Qᵀ/(κ + λ). The leave-one-out formulas are in Rifkin and Lippert (2007), Notes on regularized least
+squares.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastkern import memory, operators
+from fastkern.arrays import Array, Indices, column_products, slices
+from fastkern.errors import ConvergenceError
+from fastkern.kernels import KernelLike
+from fastkern.linalg.cholesky import Cholesky
+from fastkern.linalg.eigh import eigh, stacked_gram
+from fastkern.linalg.products import matmul, subtract_product
+from fastkern.linalg.triangle import Panel, Triangle
+from fastkern.regression import penalty as penalties
+from fastkern.regression.clusters import Blocks, StoredBlocks
+from fastkern.regression.exact import ExactSolver, ExactSystem
+from fastkern.regression.sample import Sample
+from fastkern.regression.solver import Choice, Validation
+from fastkern.regression.trend import Trend
+
+MOST_SCANNED = 600  # points whose spectrum costs no more than a walk over a few penalties
+
+
+class DenseSolver(ExactSolver):
+    def __init__(
+        self, sample: Sample, kernel: KernelLike, trend: Trend, multiply: operators.KernelOperator | None = None
+    ) -> None:
+        # A K that is dear to compute is kept for the next penalty, if there is room beside the factor.
+        room = memory.budget() - memory.triangle_need(len(sample), 2 * trend.rank)
+        super().__init__(
+            sample, kernel, trend, multiply or operators.KernelOperator(kernel, sample.table.whole(), room / 2)
+        )
+
+    def with_trend(self, trend: Trend) -> Self:
+        return type(self)(self.sample, self.kernel, trend, self.unweighted)
+
+    @property
+    def size(self) -> int:
+        n = len(self.sample)
+        return n * (2 * self.trend.rank + n // 2 * self.unweighted.is_stored)
+
+    @property
+    def stiffness(self) -> float:
+        """κ, which is beyond every eigenvalue of K."""
+        return 2 * self.trace or 1.0
+
+    @cached_property
+    def _projection(self) -> tuple[Array, Array]:
+        """Q, and S such that M·K·M + κ·Q·Qᵀ = K − Q·Sᵀ − S·Qᵀ."""
+        basis = self.trend.basis(self.points)
+        image = self.multiply(basis)
+        core = matmul(basis.T, image) + self.stiffness * np.eye(self.trend.rank)
+        subtract_product(image, basis, core / 2)
+        return basis, image
+
+    def matrix(self) -> Triangle:
+        """A, without the penalty."""
+        roots = self.roots
+        weighted = (roots != 1).any()
+        basis, image = self._projection if self.trend.size else (roots[:, :0], roots[:, :0])
+
+        def finish(panel: Panel) -> None:
+            own = slice(panel.start, panel.stop)
+            if weighted:
+                np.multiply(panel.values, roots[panel.start :], out=panel.values)
+                np.multiply(panel.values, roots[own].T, out=panel.values)
+            subtract_product(panel.values, basis[panel.start :], image[own].T)
+            subtract_product(panel.values, image[panel.start :], basis[own].T)
+
+        return self.unweighted.triangle(finish)
+
+    def at(self, penalty: float) -> "DenseSystem":
+        return DenseSystem(self, penalty)
+
+    def scan(self, criterion: str) -> Choice:
+        """The global minimum over all penalties, from K's spectrum, leaving out one observation at a time."""
+        values, vectors = eigh(self.matrix().lower())
+        vectors = vectors[:, self.trend.rank :]  # the trend's own directions come first
+        values = values[self.trend.rank :]
+        low, high = self.penalty_range(max(values.max(initial=0.0), penalties.LOWEST * self.trace))
+        grid = penalties.grid(max(low, -4 * values.min(initial=0.0)), high)
+        kept = grid / (np.maximum(values, 0.0)[:, None] + grid)  # what R keeps of each direction
+        slack = matmul(vectors * vectors, kept) * (self.trend_leverages < 1)
+        moments = matmul(vectors.T, self.roots * self.points.target)
+        nothing = np.zeros((1, self.sample.targets))
+        left_out, rss = penalties.scan(self.sample.cells, vectors, -kept, moments, nothing, slack)
+        weighted = slack[self.points.mass[:, 0] > 0]
+        free = weighted.sum(axis=0) + (self.sample.size - len(weighted))
+        losses = Validation(left_out, rss, self.sample.size - free, free).loss(criterion)
+        best, loss, limit = penalties.least_loss(grid, losses)
+        return Choice(self.at(best), loss, limit)
+
+    def search(self, criterion: str, guess: float) -> Choice:
+        if len(self.sample) <= MOST_SCANNED:
+            found = self.scan(criterion)
+            if self.sample.clusters is None or criterion == "gcv":
+                return found
+            guess = found.system.penalty
+        return penalties.walk(self.at, criterion, guess, self.trace, *self.penalty_range())
+
+
+class DenseSystem(ExactSystem):
+    solver: DenseSolver
+    resolution = 1e-13
+
+    @cached_property
+    def _factor(self) -> Cholesky:
+        """If rounding makes A indefinite, each diagonal entry gains a share of itself that is just large enough."""
+        solver = self.solver
+        rounding = solver.rounding / (solver.trace or 1.0) * len(self.sample)
+        for jitter in (0.0, rounding, 10 * rounding, 100 * rounding):
+            matrix = solver.matrix()
+            matrix.add_to_diagonal(self.penalty + jitter * np.abs(matrix.diagonal()))
+            with suppress(np.linalg.LinAlgError):
+                return Cholesky(matrix)
+            del matrix
+        raise ConvergenceError(
+            f"K + {self.penalty:g}·I is not positive definite. "
+            "Check that the kernel is positive semi-definite, or use a larger penalty."
+        )
+
+    def release(self) -> None:
+        vars(self).pop("_factor", None)
+
+    def solve(self, B: Array, accuracy: Array | float) -> Array:
+        return self.solver.detrended(self._factor.solve(self.solver.detrended(B)))
+
+    def solve_to_residual(self, B: Array, allowed: Array) -> Array:
+        return self.solve(B, 0.0)
+
+    def energies(self, B: Array) -> Array:
+        half = self._factor.half_solve(self.solver.detrended(B))
+        return column_products(half, half)
+
+    def diagonals(self, residuals: Array, weights: Array | None) -> tuple[Array, Array]:
+        first, second = self._factor.inverse_diagonals(self.penalty, with_square=weights is not None)
+        from_trend = self.penalty / (self.solver.stiffness + self.penalty)
+        leverages = self.solver.trend_leverages
+        return (first[:, None] - from_trend * leverages).clip(0), (second[:, None] - from_trend**2 * leverages).clip(0)
+
+    def blocks(self, squared: bool) -> Blocks:
+        n = len(self.sample)
+
+        def of(points: Indices) -> Array:
+            count, size = points.shape
+            flat = points.ravel()
+            columns = np.empty((n, len(flat)))
+            for run in slices(len(flat), memory.for_batch() // (2 * n)):
+                units = np.zeros((n, run.stop - run.start))
+                units[flat[run], np.arange(units.shape[1])] = 1.0
+                if squared:
+                    columns[:, run] = self.penalty * self.solve(units, 0.0)
+                else:
+                    columns[:, run] = self.penalty**0.5 * self._factor.half_solve(self.solver.detrended(units))
+            by_cluster = columns.T.reshape(count, size, n)
+            return stacked_gram(by_cluster, by_cluster)
+
+        return StoredBlocks(of, self.resolution, n * n / 2 + self.solver.size, n)

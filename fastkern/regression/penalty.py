@@ -1,0 +1,78 @@
+"""Choosing the penalty: by scanning a grid where a spectrum gives every loss, and otherwise by walking downhill."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastkern.arrays import Array, slices
+from fastkern.errors import ConvergenceError
+from fastkern.linalg.descent import descend
+from fastkern.linalg.peaks import find_peaks
+from fastkern.linalg.products import matmul
+from fastkern.regression.sample import Cells, squared_errors
+from fastkern.regression.solver import Choice, System
+
+# The penalty is sought between these multiples of K's largest eigenvalue. Below, rounding takes over.
+LOWEST = 1e-11
+HIGHEST = 1e3
+LEAST_SLACK = 1e-14  # one minus a leverage is rounding below this
+
+_PER_DECADE = 5
+_STEP = 2.5  # between the penalties of a walk
+_FITS_AT_ONCE = 128
+
+
+def grid(low: float, high: float) -> Array:
+    """Penalties from `high` down to about `low`, in increasing order."""
+    count = max(1, round(_PER_DECADE * math.log10(high / low)))
+    return np.asarray(high * 10.0 ** (np.arange(-count, 1) / _PER_DECADE))
+
+
+def least_loss(penalties: Array, losses: Array) -> tuple[float, float, str | None]:
+    """The global minimum of a loss that is known on a grid: its penalty, its value, and any limit that it lies on."""
+    options: list[tuple[float, float, str | None]] = [
+        (float(penalties[-1]), float(losses[-1]), "upper"),
+        (float(penalties[0]), float(losses[0]), "lower"),
+    ]
+    options += [(math.exp(peak.position), -peak.height, None) for peak in find_peaks(np.log(penalties), -losses)]
+    return min(options, key=lambda option: option[1])
+
+
+def scan(cells: Cells | None, features: Array, gains: Array, moments: Array, target: Array, slack: Array) -> Array:
+    """`squared_errors` at some points, for the fits whose residuals are target − features·(gain ∘ moments).
+
+    `gains` has a column for each fit, and `slack` is that of each point in each fit.
+    """
+    targets = moments.shape[1]
+    found = []
+    for fits in slices(gains.shape[1], _FITS_AT_ONCE // targets):
+        count = fits.stop - fits.start
+        coefficients = (gains[:, fits, None] * -moments[:, None]).reshape(len(gains), count * targets)
+        residuals = matmul(features, coefficients).reshape(len(features), count, targets)
+        residuals += target[:, None]
+        found.append(squared_errors(cells, residuals, slack[:, fits]))
+    return np.concatenate(found, axis=1)
+
+
+def walk(at: Callable[[float], System], criterion: str, guess: float, trace: float, low: float, high: float) -> Choice:
+    """Walk downhill from a guess. The steps are multiples of K's trace, so the end does not depend on the guess."""
+    systems: dict[float, System] = {}
+    unit = trace or 1.0
+
+    def log_loss(step: float) -> float:
+        try:
+            system = at(unit * _STEP**step)
+            loss = float(system.validation.loss(criterion))
+        except ConvergenceError:  # a penalty too small to solve with is as good as out of range
+            return math.inf
+        system.release()
+        systems[step] = system
+        return math.log(max(loss, np.finfo(float).tiny))
+
+    first, last = (round(math.log(limit / unit, _STEP)) for limit in (low, high))
+    best = descend(log_loss, math.log(max(guess, low) / unit, _STEP), first, last)
+    if best not in systems:
+        raise ConvergenceError("No penalty gives a system that can be solved. Is the kernel positive semi-definite?")
+    limit = "upper" if best == last else "lower" if best == first else None
+    return Choice(systems[best], float(systems[best].validation.loss(criterion)), limit)

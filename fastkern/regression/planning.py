@@ -1,0 +1,142 @@
+"""The one place where an exact fit's solver is chosen, by what each would cost.
+
+| Route | When |
+| --- | --- |
+| landmarks at the unit vectors | the kernel is x·y, and there are fewer columns than points |
+| dense | there are few points, or K's triangle fits and neither approximation is good |
+| iterative, with neighbour blocks | each point has few neighbours, or more of them explain it than landmarks do |
+| iterative, with a low-rank approximation | otherwise |
+"""
+
+import math
+
+import numpy as np
+
+from fastkern import memory, operators
+from fastkern.arrays import Array, Indices, SparseRows, dense
+from fastkern.bandwidth.rules import RowSums
+from fastkern.kernels import Kernel, KernelLike, Radial
+from fastkern.linalg import vecchia
+from fastkern.nystrom.sampling import Pivoted, pivoted
+from fastkern.regression.approximations import LowRank, Neighbours
+from fastkern.regression.dense import DenseSolver
+from fastkern.regression.iterative import IterativeSolver
+from fastkern.regression.nystrom import LandmarkSolver
+from fastkern.regression.sample import Sample
+from fastkern.regression.solver import Solver
+from fastkern.regression.trend import Trend
+from fastkern.seeds import stream, uniform_rows
+
+_ALWAYS_DENSE = 1500  # points whose Cholesky factor takes about 15 ms
+_CHEAPLY_DENSE = 5000  # and about 0.3 s
+_NARROW = 0.005  # a mean entry of K below which no affordable rank covers it
+_PILOT = 400
+# What a low-rank approximation misses of the average point, as a share of the penalty.
+_AMPLE_TAIL = 0.001  # more landmarks would not help
+_GOOD_TAIL = 0.02  # leverages need no correction to speak of
+_FAIR_TAIL = 0.5  # conjugate gradients need about 30 passes
+
+
+def is_narrow(sample: Sample, kernel: KernelLike, seed: int) -> bool:
+    if not isinstance(kernel, Radial) or sample.table.sparse or sample.level_count:
+        return False
+    return RowSums(sample.table, seed, size=512).mean_entry(kernel) < _NARROW
+
+
+def can_skip_tiles(sample: Sample, kernel: KernelLike) -> bool:
+    return operators.Landmarks(kernel, sample.table.take(uniform_rows(len(sample), 2048, stream(0, "tiles")))).skips
+
+
+def nearest_points(sample: Sample, kernel: KernelLike, count: int, seed: int) -> Indices:
+    """The points nearest to a random one, in increasing order."""
+    centre = operators.rescaled(kernel, sample.table.take(uniform_rows(len(sample), 1, stream(seed, "patch"))))
+    distances = sample.table.map(lambda rows: operators.squared_distances(operators.rescaled(kernel, rows), centre), 1)
+    return np.sort(np.argsort(np.asarray(distances)[:, 0])[:count])
+
+
+def guess_penalty(sample: Sample, kernel: KernelLike, criterion: str, seed: int) -> float:
+    """The best penalty for a few of the points. It is about the ratio of noise to signal, so it changes little with n."""
+    n = len(sample)
+    size = min(_PILOT, max(n // 3, 30))
+    if is_narrow(sample, kernel, seed):  # scattered points would have no neighbours
+        some = sample.subset(nearest_points(sample, kernel, size, seed))
+    else:
+        some = sample.draw(size, stream(seed, "pilot"))
+    pilot = DenseSolver(some, kernel, Trend.of(some))
+    return min(pilot.scan(criterion).system.penalty, 10 * pilot.trace / size or 1.0)
+
+
+def spans_by_columns(sample: Sample, kernel: KernelLike) -> bool:
+    """Whether the unit vectors are affordable landmarks that span K. They lose no digits to the columns' units."""
+    width = sample.table.width
+    return operators.is_bilinear(kernel) and width < len(sample) and width <= memory.most_landmarks(width)
+
+
+def dense_fits(points: int, vectors: int) -> bool:
+    return points <= 100 or memory.fits(memory.triangle_need(points, vectors) + memory.exact_fit_need(points))
+
+
+def _pivots(sample: Sample, kernel: KernelLike, rank: float, penalty: float, seed: int, tail: float) -> Pivoted:
+    """Up to `rank` landmarks, cut short once they miss only `tail` of the penalty, or once more would do little."""
+    n = len(sample)
+    rank = int(max(1, min(n, rank, memory.most_landmarks(sample.table.row_values, memory.exact_fit_need(n)))))
+    history: list[tuple[int, float]] = []
+
+    def enough(count: int, missed: float) -> bool:
+        history.append((count, missed))
+        at_half = [earlier for pivots, earlier in history if 2 * pivots <= count]
+        return missed <= tail * penalty * n or (count >= rank // 3 >= 64 and missed > 0.8 * at_half[-1])
+
+    return pivoted(sample.table, kernel, rank, seed, np.asarray(sample.mass)[:, 0], enough)
+
+
+def _neighbours(sample: Sample, kernel: KernelLike, seed: int) -> Neighbours:
+    coordinates = dense(operators.rescaled(kernel, sample.table.whole()))
+    count = min(vecchia.USUAL_NEIGHBOURS, memory.most_neighbours(len(sample), vecchia.BLOCK, 1))
+    return Neighbours(coordinates, count, stream(seed, "blocks"))
+
+
+def _left_by_neighbours(sample: Sample, kernel: KernelLike, penalty: float, seed: int) -> float:
+    """What a point's neighbours leave of its variance, beside the noise. It compares with a low-rank tail."""
+    variances: list[Array] = []
+    for draw in range(4):
+        some = sample.subset(nearest_points(sample, kernel, vecchia.USUAL_NEIGHBOURS, seed + draw))
+        system = DenseSolver(some, kernel, Trend.of(some)).at(penalty)
+        variances.append(penalty / system.residuals().at(some.whole()).slack - penalty)
+    return float(np.median(np.concatenate(variances)))
+
+
+def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed: int, vectors: int = 0) -> Solver:
+    """A solver for penalties near this one, leaving room for so many vectors of the points' length."""
+    n = len(sample)
+    if spans_by_columns(sample, kernel):
+        units = np.eye(sample.table.width)
+        return LandmarkSolver.build(
+            sample, kernel, SparseRows.from_dense(units) if sample.table.sparse else units, trend
+        )
+    can_be_dense = dense_fits(n, vectors + 2 * trend.size)
+    if can_be_dense and (n <= _ALWAYS_DENSE or not isinstance(kernel, Kernel)):
+        return DenseSolver(sample, kernel, trend)
+    memory.require(memory.exact_fit_need(n), f"An exact fit on {n:,} different rows", 'Use method="nystrom"')
+
+    cheaply_dense = can_be_dense and n <= _CHEAPLY_DENSE
+    if is_narrow(sample, kernel, seed):
+        if cheaply_dense:
+            return DenseSolver(sample, kernel, trend)
+        return IterativeSolver(sample, kernel, trend, _neighbours(sample, kernel, seed), seed)
+
+    rank = 12 * math.sqrt(n)  # its Gram matrix costs about as much as ten passes
+    found = _pivots(sample, kernel, n / 6 if cheaply_dense else rank, penalty, seed, _AMPLE_TAIL)
+    if can_be_dense and found.tail > (_GOOD_TAIL if cheaply_dense else _FAIR_TAIL) * penalty * n:
+        return DenseSolver(sample, kernel, trend)
+    if found.tail > _FAIR_TAIL * penalty * n and len(found.landmarks) >= int(rank):
+        found = _pivots(sample, kernel, math.inf, penalty, seed, _FAIR_TAIL / 4)
+    has_coordinates = isinstance(kernel, Radial) and not sample.table.sparse and not sample.level_count
+    tail = found.tail / n
+    if has_coordinates and tail > _FAIR_TAIL * penalty and _left_by_neighbours(sample, kernel, penalty, seed) < tail:
+        return IterativeSolver(sample, kernel, trend, _neighbours(sample, kernel, seed), seed)
+
+    nystrom = LandmarkSolver.build(sample, kernel, found.landmarks, trend)
+    if not found.tail and penalty < 1e-12 * nystrom.covered:
+        return nystrom  # the landmarks span K to rounding, and at such a penalty an iteration could add nothing
+    return IterativeSolver(sample, kernel, trend, LowRank(nystrom), seed)
