@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+Value = TypeVar("Value")
 Array: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -95,6 +96,13 @@ def sparse(rows: Rows) -> SparseRows:
     return rows if isinstance(rows, SparseRows) else SparseRows.from_dense(rows)
 
 
+def equal_rows(A: Rows, B: Rows) -> bool:
+    """Whether both hold the same values in the same form."""
+    if isinstance(A, SparseRows) and isinstance(B, SparseRows):
+        return all(map(np.array_equal, (A.indptr, A.indices, A.data), (B.indptr, B.indices, B.data)))
+    return not isinstance(A, SparseRows) and not isinstance(B, SparseRows) and np.array_equal(A, B)
+
+
 def values_per_row(rows: Rows) -> int:
     """How many 8-byte words the average row takes."""
     if isinstance(rows, SparseRows):
@@ -148,10 +156,11 @@ def slices(count: int, step: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def read_only(values: Any) -> Any:
+def read_only(values: Value) -> Value:
     """A view of an array that cannot be written to. Anything else is returned as it is."""
     if isinstance(values, SparseRows):
-        return SparseRows(read_only(values.data), read_only(values.indices), read_only(values.indptr), values.width)
+        parts = {name: read_only(getattr(values, name)) for name in ("data", "indices", "indptr")}
+        return replace(values, **parts)
     if isinstance(values, np.ndarray):
         values = values.view()
         values.flags.writeable = False

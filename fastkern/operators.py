@@ -148,7 +148,7 @@ def diagonal(kernel: KernelLike, X: Rows) -> Array:
     if isinstance(kernel, Kernel):
         # x·x is also the inner product of the one-column rows x·x and 1.
         squares = squared_norms(kernel.rescaled(X))[:, None]
-        return _store(kernel, np.ones((1, 1)), squares, np.empty((1, len(X))))[0]  # type: ignore[no-any-return]
+        return _store(kernel, np.ones((1, 1)), squares, np.empty((1, len(X)))).ravel()
     return np.concatenate([matrix(kernel, X[rows]).diagonal() for rows in slices(len(X), 32)])
 
 
@@ -165,7 +165,7 @@ def reach(kernel: KernelLike, least: float = NEGLIGIBLE) -> float:
     if not (isinstance(radial, Radial) and isinstance(kernel, Kernel)):
         return math.inf
     profile = kernel.profile()
-    length = profile.scale ** (-1 / radial.power)
+    length = math.pow(profile.scale, -1 / radial.power)
     return _unit_reach(profile._replace(scale=1.0), least) * length * length
 
 

@@ -46,7 +46,7 @@ def kernel_matrix(X: TableLike, Y: TableLike | None = None, *, kernel: KernelLik
     rows, others, kernel = _read(X, Y, kernel)
     remedy = "Use kernel_matvec, kernel_variance or a model, which never store it"
     out = memory.allocate((len(rows), len(others or rows)), "A {:,} × {:,} kernel matrix", remedy)
-    return operators.matrix(kernel, rows.whole(), others and others.whole(), out)
+    return operators.matrix(kernel, rows.whole(), None if others is None else others.whole(), out)
 
 
 def kernel_matvec(X: TableLike, V: TableLike, Y: TableLike | None = None, *, kernel: KernelLike) -> RowArray:
@@ -82,7 +82,7 @@ def kernel_matvec(X: TableLike, V: TableLike, Y: TableLike | None = None, *, ker
 
         out = on_dask(rows).multiply(others, values, partial(operators.both_products, kernel))
     else:
-        out = operators.exact_product(kernel, rows.whole(), others and others.whole(), values.whole())
+        out = operators.exact_product(kernel, rows.whole(), None if others is None else others.whole(), values.whole())
     return out[:, 0] if is_vector(V) else out
 
 

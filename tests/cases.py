@@ -16,7 +16,7 @@ def names(prefix):
 
 
 def load(name):
-    case = json.loads((FOLDER / f"{name}.json").read_text())
+    case = json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
     data = pd.read_csv(FOLDER / case["data"])
     new = pd.read_csv(FOLDER / case["newdata"])[case["x"]] if case["newdata"] else None
     from_r = case["expected"]

@@ -30,7 +30,7 @@ def start(folder, code, *, before=(), **environment):
     `before` is a command that wraps the interpreter. A variable given as None is removed.
     """
     script = folder / f"script{len(list(folder.glob('script*')))}.py"
-    script.write_text(PRELUDE + textwrap.dedent(code))
+    script.write_text(PRELUDE + textwrap.dedent(code), encoding="utf-8")
     variables = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*before, sys.executable, "-u", "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script]

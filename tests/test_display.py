@@ -67,7 +67,7 @@ def test_prediction_follows_one_column(fit):
     x, curve = plot.prediction(fit, BROKEN_TEX).lines[0].get_data()
     assert_allclose(curve, fit.predict([[value, *fit.typical_row()[1:]] for value in x]))
     assert [label.get_text() for label in plot.prediction(fit, "c").get_xticklabels()] == [BROKEN_TEX, "z"]
-    with pytest.raises(ValueError, match="column must be one of"):
+    with pytest.raises(ValueError, match="'d', which is neither a column name"):
         plot.prediction(fit, "d")
 
 

@@ -1,5 +1,7 @@
 """The library among threads, processes, signals and awkward installs, each in a real subprocess."""
 
+import contextvars
+import io
 import json
 import os
 import shutil
@@ -120,15 +122,63 @@ def test_ctrl_c_does_not_wait_for_lapack(rng, monkeypatch):
         signal.signal(signal.SIGINT, handler)
 
 
-def test_modest_problems_never_enter_lapack(rng, monkeypatch):
-    """On busy cores, its threads can stretch a call to seconds, and Ctrl-C would wait."""
-    for routine in ("eigh", "eigvalsh", "pinv", "qr", "svd", "solve", "inv", "cholesky"):
-        monkeypatch.delattr(np.linalg, routine)
-    X = rng.normal(size=(1500, 4))
-    y = X[:, 0] + rng.normal(size=len(X))
-    assert fk.krls(X, y, landmarks=400).summary(cluster=np.arange(len(X)) % 30).effects.estimate.argmax() == 0
-    assert fk.krls(X[:300], y[:300], kernel=lambda A, B: A @ B.T).r2 > 0.3
-    assert np.abs(fk.kernel_pca(X, 30).reconstruct(X[:5]) - X[:5]).max() < 1
+@unix
+def test_a_fork_while_another_thread_is_in_lapack(expected, tmp_path):
+    code = """
+        import os, threading
+        X = data(900)[0]
+        answer()
+        worker = threading.Thread(target=lambda: [fk.kernel_pca(X, 300, kernel=fk.Laplacian(2.0)) for _ in range(4)])
+        worker.start()
+        while worker.is_alive():
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+        print(answer())
+    """
+    assert json.loads(run(tmp_path, code)) == expected
+
+
+def test_the_main_thread_ends_during_a_pass(tmp_path):
+    code = """
+        import threading
+        X = data(40_000, 5)[0]
+        fk.maxvar_bandwidth(X[:9000])
+        threading.Thread(target=lambda: print(fk.maxvar_bandwidth(X))).start()
+        time.sleep(0.05)
+    """
+    assert "Max-variance bandwidth" in run(tmp_path, code)
+
+
+def test_options_stay_with_the_thread_and_the_block_that_set_them():
+    """Free-threaded Python starts every thread in a copy of the context, as this does."""
+    found = []
+    with fk.options(memory=1e6):
+        context = contextvars.copy_context()
+    thread = threading.Thread(target=context.run, args=[lambda: found.append(fk.settings.current())])
+    thread.start()
+    thread.join()
+    assert found == [fk.settings.current()]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1252", "ascii"])
+def test_printing_in_a_code_page(encoding, monkeypatch, xy):
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), encoding))
+    X = dict(zip(["größe", "温度", "z"], xy[0].T, strict=True))
+    print(fk.nystrom_approx(X), fk.krls(X, xy[1], landmarks=40).summary(), fk.kernel_classifier(X, xy[1] > 0))
+    output.seek(0)
+    assert "\\u6e29" in output.read()
+
+
+SMALL = "print(round(fk.kernel_matrix(np.eye(2), kernel=fk.Gaussian(2.0))[0, 1], 4))"
+
+
+def test_an_import_from_a_zip_with_no_home_and_compilation_turned_off(tmp_path):
+    archive = shutil.make_archive(tmp_path / "library", "zip", Path(fk.__file__).parent.parent, "fastkern")
+    (home := tmp_path / "home").touch()
+    variables = {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": None, "NUMBA_DISABLE_JIT": 1}
+    code = f"assert '.zip' in fk.__file__; {SMALL}"
+    assert run(tmp_path, code, PYTHONPATH=archive, **variables) == "0.3679\n"
 
 
 def test_an_install_with_nowhere_to_cache(expected, tmp_path):
@@ -144,7 +194,7 @@ def test_an_install_with_nowhere_to_cache(expected, tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-def test_two_cold_processes_leave_a_sound_cache(expected, tmp_path):
+def test_two_cold_processes_leave_a_sound_cache_and_a_damaged_one_is_replaced(expected, tmp_path):
     cache = tmp_path / "cache"
     first, second = (start(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache) for _ in range(2))
     with first as one, second as other:
@@ -153,6 +203,10 @@ def test_two_cold_processes_leave_a_sound_cache(expected, tmp_path):
     assert json.loads(output.splitlines()[-1]) == expected
     assert "data loaded" in output
     assert "data saved" not in output
+    for file in cache.rglob("*.nb[ci]"):  # as after a power cut
+        file.write_bytes(b"")
+    assert run(tmp_path, SMALL, NUMBA_CACHE_DIR=cache) == "0.3679\n"
+    assert "data loaded" in run(tmp_path, SMALL, NUMBA_CACHE_DIR=cache, NUMBA_DEBUG_CACHE=1)
 
 
 def test_a_generic_processor_passes_the_engines_tests(expected, tmp_path):

@@ -1,26 +1,31 @@
 """Data as users hold it gives the clean answer, and bad input an error that names the cause."""
 
 import datetime
+from types import SimpleNamespace
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow
 import pytest
+import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastkern as fk
+from fastkern.data.inputs import as_table
 
 KERNEL = fk.Gaussian(9.0)
 CALLS = {
     "matrix": lambda X: fk.kernel_matrix(X, kernel=KERNEL),
-    "matvec": lambda X: fk.kernel_matvec(X, np.ones(len(X)), kernel=KERNEL),
+    "matvec": lambda X: fk.kernel_matvec(X, np.ones(len(as_table(X, "X"))), kernel=KERNEL),
     "variance": lambda X: fk.kernel_variance(X, kernel=KERNEL),
     "maxvar": lambda X: fk.maxvar_bandwidth(X).bandwidth,
     "median": fk.median_bandwidth,
     "preprocessor": lambda X: fk.Preprocessor.fit(X).transform(X),
     "nystrom": lambda X: fk.nystrom_approx(X).project(X),
     "exact": lambda X: fk.kernel_pca(X).project(X),
-    "krls": lambda X: fk.krls(X, np.arange(len(X)), penalty=1).predict(X),
+    "krls": lambda X: fk.krls(X, np.arange(len(as_table(X, "X"))), kernel=fk.Gaussian("maxvar"), penalty=1).predict(X),
 }
 FORMS = {
     "list": np.ndarray.tolist,
@@ -36,6 +41,9 @@ FORMS = {
     "nullable": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "Float32", 2: "double[pyarrow]"}),
     "pandas objects": lambda X: pd.DataFrame(X, dtype=object),
     "polars": pl.DataFrame,
+    "arrow": lambda X: pyarrow.table(pd.DataFrame(X)),
+    "xarray": xarray.DataArray,
+    "dict": lambda X: dict(enumerate(X.T)),
 }
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
@@ -103,7 +111,9 @@ def test_a_bad_value_is_located(X, call, value, cause):
         (np.zeros((3, 2, 2)), "shape"),
         ([[1, 2], [3]], "equal length"),
         (np.ones((3, 2)) * 1j, "complex"),
-        ({"a": [1, 2]}, "not dict"),
+        ({"a": [1, 2], "b": [3]}, "equal length"),
+        ({1.0, 2.0}, "not set"),
+        (SimpleNamespace(columns=["a"]), "column names fastkern cannot read"),
         (np.arange(4).astype("datetime64[D]"), "date"),
         (np.ma.masked_equal([[1, 2], [3, 4]], 3), "row 1, column 0"),
         (pd.DataFrame({"when": pd.date_range("2020", periods=3)}), "'when'.*date"),
@@ -165,6 +175,16 @@ BAD_CALLS = [
     (lambda X: fk.krls(X, X[:, 0], method="exact", landmarks=9), "landmarks belong"),
     (lambda X: fk.krls(X, X[:, 0], landmarks=X[:9] + 1e4), "far from the data"),
     (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(cluster=np.ones(60)), "only one value"),
+    (lambda X: fk.krls(X, X[:, 0], kernel=fk.Gaussian([1, 2])), "2 values, but X has 3"),
+    (lambda X: fk.krls(X, X[:, 0], kernel=fk.Gaussian({"x0": 1, "q": 2})), "names \\['q'\\]"),
+    (lambda X: fk.kernel_pca(X, kernel=fk.Gaussian("learned")), "needs a y"),
+    (lambda X: fk.krls(X, X[:, 0], missing="skip"), "missing must be one of"),
+    (lambda X: fk.krls(X, X[:, 0], absorb=[0, 1, 2]), "every column"),
+    (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(terms="q"), "terms lists 'q'"),
+    (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(rows=[60]), "rows has the index 60"),
+    (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(rows=np.arange(60) % 2), "make it boolean"),
+    (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(by=[1, 2]), "by has 2 rows"),
+    (lambda X: fk.krls(X, X[:, 0], penalty=1).average_effects(by="x1").difference(1, 99), "99 is not one of"),
     (lambda X: fk.krls(X[:5], X[:5, 0], penalty=1, kernel=KERNEL).average_effects(), "debias=False"),
 ]
 
@@ -191,7 +211,7 @@ def test_repeated_landmarks_count_once(X):
 
 @pytest.mark.parametrize("method", ["none", "center", "standardize", "robust"])
 def test_preprocessor_follows_its_definition_and_inverts(frame, method):
-    fitted, numbers = fk.Preprocessor.fit(frame, method), frame[["age", "pay"]]
+    fitted, numbers = fk.Preprocessor.fit(frame, method), frame[["age", "pay", "owner"]].astype(float)
     spread = (numbers.quantile(0.75) - numbers.quantile(0.25)) / 1.349
     center, scale = {
         "none": (0, 1),
@@ -199,13 +219,11 @@ def test_preprocessor_follows_its_definition_and_inverts(frame, method):
         "standardize": (numbers.mean(), numbers.std()),
         "robust": (numbers.median(), spread),
     }[method]
-    expected = np.column_stack(
-        [(numbers - center) / scale, pd.get_dummies(frame[["town", "owner"]].astype(str)) * 0.5**0.5]
-    )
+    expected = np.column_stack([(numbers - center) / scale, pd.get_dummies(frame["town"]) * 0.5**0.5])
     assert_allclose(fitted.transform(frame), expected)
     back = fitted.inverse_transform(expected)
     assert back[:, [0, 2]].tolist() == frame[["town", "owner"]].to_numpy().tolist()
-    assert_allclose(back[:, [1, 3]].astype(float), numbers)
+    assert_allclose(back[:, [1, 3, 2]].astype(float), numbers)
     assert_allclose(fitted.transform(back), expected)
 
 
@@ -234,6 +252,12 @@ def test_robust_scale_falls_back_to_the_standard_deviation():
         lambda frame: frame.assign(town=pd.Categorical(frame.town, ["unused", "a", "b", "c"])),
         lambda frame: frame.assign(constant=0.1, level="same"),
         pl.from_pandas,
+        lambda frame: pyarrow.table(frame[frame.columns[::-1]]),
+        lambda frame: pyarrow.record_batch(frame[frame.columns[::-1]].astype({"town": "category"})),
+        lambda frame: dask.dataframe.from_pandas(frame[frame.columns[::-1]], npartitions=2),
+        lambda frame: frame[frame.columns[::-1]].to_dict("list"),
+        lambda frame: frame[frame.columns[::-1]].to_dict("records"),
+        lambda frame: frame[frame.columns[::-1]].to_records(index=False),
         lambda frame: pl.from_pandas(frame).cast({"town": pl.Categorical}),
         lambda frame: pl.from_pandas(frame).cast({"town": pl.Enum(["a", "unused", "b", "c"])}),
     ],
@@ -271,6 +295,10 @@ def test_integer_categories_are_levels_in_their_declared_order(frame, y):
     codes = frame.town.map({"a": 30, "b": 10, "c": 20})
     declared = fk.krls(frame.assign(town=pd.Categorical(codes, [30, 10, 20])), y)
     assert declared.terms[:2] == ("town[10]", "town[20]")
+    in_arrow = pyarrow.table(frame.assign(town=pd.Categorical(codes, [30, 10, 20])))
+    assert (
+        fk.krls(in_arrow, y).terms == fk.krls(in_arrow.to_pandas(types_mapper=pd.ArrowDtype), y).terms == declared.terms
+    )
     assert_allclose(declared.predict(frame.assign(town=codes)), fk.krls(frame, y).fitted)
     assert fk.krls(frame.assign(town=codes), y, categorical="town").terms[:2] == ("town[20]", "town[30]")
 

@@ -14,6 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, KernelPCA
 
 import fastkern as fk
+from fastkern.pca.exact import dense_eigenpairs, iterated_eigenpairs
 
 FITS = {
     "exact": fk.kernel_pca,
@@ -22,14 +23,6 @@ FITS = {
     "standard": lambda *args, **options: fk.nystrom_approx(*args, method="standard", **options),
 }
 every_method = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def iterate_early():
-    """So that problems small enough for a dense twin take both routes."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastkern.pca.exact._ALWAYS_DIRECT", 256)
-        yield
 
 
 @pytest.fixture
@@ -54,6 +47,41 @@ def test_exact_and_all_landmarks_match_the_dense_twin(kernel, n, center, seed):
         assert_allclose(model.eigenvalues, values, rtol=1e-8)
         assert_close(model.scores, scores, 1e-6)
         assert_allclose(model.explained_variance_ratio, values / np.trace(naive.centred(K) if center else K), rtol=1e-8)
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("kernel", [fk.Gaussian(4.0), fk.Sigmoid(0.2, 0.1), naive.laplacian])
+def test_the_two_routes_agree(X, kernel, center):
+    dense, dense_means = dense_eigenpairs(kernel, X, center)
+    iterated, means = iterated_eigenpairs(kernel, X, center, 4, not isinstance(kernel, fk.Sigmoid), 0)
+    assert_allclose(iterated.values, dense.values[:4], rtol=1e-10)
+    assert_allclose(np.abs(iterated.vectors.T @ dense.vectors[:, :4]), np.eye(4), atol=1e-6)
+    assert_allclose(means, dense_means, atol=1e-13)
+
+
+def test_an_evenly_spaced_line_whose_eigenvalues_crowd():
+    x = np.arange(1000.0)[:, None]
+    expected = naive.pca(naive.kernel_matrix(fk.Gaussian(2.0), x), 2)[0]
+    assert_allclose(fk.kernel_pca(x, 2, kernel=fk.Gaussian(2.0)).eigenvalues, expected, rtol=1e-9)
+
+
+def test_standardised_scores_and_residuals(X):
+    model = fk.kernel_pca(X, 3, preprocess="standardize")
+    assert_allclose(np.cov(model.std_scores.T), np.eye(3), atol=1e-7)
+    assert_allclose(model.residuals(X[:9]), X[:9] - model.reconstruct(X[:9]))
+
+
+def test_a_callable_is_evaluated_once_for_each_pair(rng):
+    X, pairs = rng.normal(size=(3000, 2)), []
+
+    def kernel(A, B):
+        pairs.append(len(A) * len(B))
+        return naive.laplacian(A, B)
+
+    for fit in (partial(fk.kernel_pca, X, 5), partial(fk.krls, X, X[:, 0], penalty=0.1)):
+        pairs.clear()
+        fit(kernel=kernel)
+        assert 1 < sum(pairs) / (3000**2 / 2) < 1.1  # the blocks on the diagonal are whole
 
 
 def test_exact_matches_scikit_learn(rng):

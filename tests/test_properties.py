@@ -2,13 +2,17 @@
 
 import copy
 import dataclasses
+import multiprocessing
 import pickle
+from concurrent.futures import ProcessPoolExecutor
 
+import joblib
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import run
 
 import fastkern as fk
 
@@ -92,19 +96,24 @@ def test_inputs_and_global_random_state_are_left_alone():
         assert now.flags.writeable
 
 
-@pytest.mark.parametrize("memory", [512e6, 6e4])
-def test_models_do_not_follow_later_changes_to_their_inputs(memory):
+@pytest.mark.filterwarnings("ignore:The 20 landmarks limit")
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("n", [400, 60_000], ids=["rows that are converted once", "and that are not"])
+def test_models_do_not_follow_later_changes_to_their_inputs(n, mapped, tmp_path):
     def fitted(X, y, Z, weights):
-        with fk.options(memory=memory):
+        with fk.options(memory=512e6 if mapped else 10e6):
             projectors = [fk.nystrom_approx(X, landmarks=Z[:8]), fk.kernel_pca(X[:15])]
             return projectors, [
                 fk.krls(X, y, landmarks=landmarks, weights=weights, preprocess="none", penalty=1)
-                for landmarks in (None, Z)
+                for landmarks in ([None, Z] if n < 1000 else [Z])
             ]
 
-    rng, X, y, new, Z = problem(0, 400)
+    rng, X, y, new, Z = problem(0, n)
+    if mapped:
+        np.save(tmp_path / "X.npy", X)
+        X = np.load(tmp_path / "X.npy", mmap_mode="r+")
     inputs = X, y, Z, rng.uniform(1, 2, len(y))
-    untouched, exposed = fitted(*copy.deepcopy(inputs)), fitted(*inputs)
+    untouched, exposed = fitted(*map(np.array, inputs)), fitted(*inputs)
     for values in inputs:
         values *= 3
     for first, second in zip(untouched[0], exposed[0], strict=True):
@@ -129,14 +138,83 @@ def test_results_are_frozen_and_print_briefly(copied):
             fk.kernel_pca(X, 9).truncate(8),
             fit,
             fit.average_effects(),
+            fk.krls(X, y, landmarks=60),
+            fk.kernel_classifier(X, y > 0),
+            fk.kernel_pca(X).novelty(X),
         ),
     ):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(result, dataclasses.fields(result)[0].name, None)
-        arrays = [
-            value for name in dir(result) if name[0] != "_" and isinstance(value := getattr(result, name), np.ndarray)
-        ]
+        public = {name: getattr(result, name) for name in dir(result) if name[0] != "_"}
+        arrays = {name: value for name, value in public.items() if isinstance(value, np.ndarray)}
         assert arrays
-        assert not any(values.flags.writeable for values in arrays)
+        assert [name for name, values in arrays.items() if values.flags.writeable] == []
         assert len(repr(result).splitlines()) < 12
         assert "array(" not in repr(result)
+
+
+def test_every_model_survives_joblib_and_a_process_pool(tmp_path):
+    _, X, y, new, _ = problem(0)
+    methods = [
+        fk.krls(X, y).predict_se,
+        fk.krls(X, y, landmarks=60).predict_se,
+        fk.kernel_classifier(X, y > 0).predict_proba,
+        fk.nystrom_approx(X).reconstruct,
+    ]
+    expected = [method(new) for method in methods]
+    joblib.dump(methods, tmp_path / "models")
+    loaded = joblib.load(tmp_path / "models", mmap_mode="r")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for method, values in zip(loaded, expected, strict=True):
+            assert_allclose(method(new), values, rtol=1e-9)
+            assert_allclose(pool.submit(method, new).result(), values, rtol=1e-9)
+
+
+def test_extreme_scales_give_finite_answers_or_name_their_cause(tmp_path):
+    """In a subprocess, since a compiled loop that left its arrays could end the interpreter."""
+    code = """
+        import warnings
+        from scipy import sparse
+        warnings.simplefilter("ignore", fk.FastkernWarning)
+        rng, answered = np.random.default_rng(0), 0
+        SIZES = [1e-320, 1e-300, 1e-160, 1e-150, 1e-20, 1, 1, 1, 1e20, 1e150, 1e153, 1e300]
+        for case in range(60):
+            n, d = rng.choice([12, 130]), rng.choice([1, 3, 20, 70])
+            X = rng.normal(size=(n, d)) * rng.choice(rng.choice(SIZES, 2), d)
+            X[rng.integers(n, size=2), 0] = rng.choice(SIZES, 2)
+            X = sparse.csr_array(X * (rng.random(X.shape) < 0.1)) if d == 70 else X
+            y, width = rng.normal(size=n) * rng.choice(SIZES[1:-2]), rng.choice(SIZES[1:])
+            kinds = [fk.Gaussian, fk.Matern, fk.Laplacian]
+            given = rng.choice([*(kind(width) for kind in kinds), fk.Linear(), fk.Cosine(), fk.Polynomial(2)])
+            how = {"kernel": rng.choice([given, rng.choice(kinds)(rng.choice(["auto", "median"]))])}
+            how["preprocess"] = rng.choice(["none", "center", "standardize", "robust"])
+            for call in (
+                lambda: fk.kernel_matrix(X, kernel=given),
+                lambda: fk.kernel_matvec(X, y, kernel=given),
+                lambda: fk.kernel_variance(X, kernel=given),
+                lambda: fk.maxvar_bandwidth(X).bandwidth,
+                lambda: fk.maxvar_bandwidth(X, 5, kernel=fk.Laplacian()).bandwidth,
+                lambda: fk.median_bandwidth(X),
+                lambda: fk.Preprocessor.fit(X, how["preprocess"]).transform(X),
+                lambda: fk.kernel_pca(X, **how).reconstruct(X),
+                lambda: fk.nystrom_approx(X, landmarks=8, **how).novelty(X).q,
+                lambda: fk.krls(X, y, **how).predict_interval(X),
+                lambda: fk.krls(X, y, landmarks=8, **how).average_effects(debias=False).p_value[:0],
+                lambda: fk.kernel_classifier(X, y > np.median(y), **how).predict_proba(X),
+            ):
+                try:
+                    assert np.isfinite(call()).all(), (case, call.__code__.co_firstlineno)
+                    answered += 1
+                except ValueError as error:
+                    assert type(error) is not np.linalg.LinAlgError and len(str(error)) > 40, (case, error)
+        print(answered)
+    """
+    assert int(run(tmp_path, code)) > 300
+
+
+def test_a_value_that_overflows_only_once_scaled_is_refused(rng):
+    X = rng.normal(size=(600, 20))
+    X[:, 0] *= 1e-150
+    X[[5, 400], 0] = 1e10
+    with pytest.raises(ValueError, match=r"column 0, has 1e\+10, which is too large"):
+        fk.kernel_pca(X, preprocess="robust")

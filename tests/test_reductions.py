@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import fastkern as fk
-from fastkern.engine import passes
-from fastkern.linalg.products import add_lower_gram, add_product, add_to_gram, gram_from, matmul, subtract_product
+from fastkern import operators
+from fastkern.linalg.products import add_lower_gram, add_product, matmul, subtract_product
 
 EDGES = st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 127, 128, 129, 145, 255, 257])
 SEEDS = st.integers(0, 2**32)
@@ -55,16 +55,13 @@ def test_reductions_match_the_dense_twin(kernel, n, m, d, columns, seed):
         (700, 500, 3, 300),
     ],
 )
-@pytest.mark.parametrize("long", [False, True], ids=["shared in pieces", "a task for each block"])
-def test_passes_of_many_blocks(rng, kernel, n, m, d, columns, long, monkeypatch):
-    if long:
-        monkeypatch.setattr(passes, "_SHORT_PASS", 0)
+def test_passes_of_many_blocks(rng, kernel, n, m, d, columns):
     X, Y = (None if rows is None else rng.normal(size=(rows, d)) / d**0.5 for rows in (n, m))
     check_all(kernel, X, Y, rng.normal(size=(m or n, columns)))
 
 
 @pytest.mark.parametrize("m", [None, 20])
-def test_rows_too_wide_for_a_helpers_scratch(rng, m):
+def test_rows_too_wide_for_the_scratch_memory(rng, m):
     X, Y = (None if rows is None else rng.normal(size=(rows, 17_000)) for rows in (100, m))
     K = np.exp(-cdist(X, X if Y is None else Y, "sqeuclidean") / 3e4)
     assert_allclose(fk.kernel_matvec(X, K[0], Y, kernel=fk.Gaussian(3e4)), K @ K[0], rtol=1e-12)
@@ -133,16 +130,11 @@ def test_matrix_product_matches_numpy(n, depth, m, seed):
     for change, sign in ((add_product, 1), (subtract_product, -1)):
         change((out := np.ones((n, m + 3)))[:, :m], A, B)
         assert_allclose(out, np.pad(sign * A @ B, [(0, 0), (0, 3)]) + 1, atol=1e-11)
-    add_lower_gram(out := np.ones((n, n)), A, subtract=True)
-    assert_allclose(np.tril(out), np.tril(1 - A @ A.T), atol=1e-10)
-    for alike in (0, n // 2, n - 1):
-        sums = np.zeros((n + 1, n))
-        for _ in range(2):
-            add_to_gram(sums, A.copy(), alike)
-        assert_allclose(gram_from(sums, alike), 2 * A @ A.T, atol=1e-10)
+    add_lower_gram(out := np.ones((n, n)), A)
+    assert_allclose(np.tril(out), np.tril(1 + A @ A.T), atol=1e-10)
 
 
-def test_helpers_change_no_bit_even_when_callers_compete_for_them(rng):
+def test_threads_change_no_bit_even_when_callers_compete_for_them(rng):
     X, V, kernel = rng.normal(size=(700, 20)), rng.normal(size=(700, 5)), fk.Gaussian(30.0)
     X[::97] *= 30  # some tiles are beyond the reach of inner products
 
@@ -163,6 +155,36 @@ def test_a_stored_matrix_that_overflows_is_refused():
     assert fk.kernel_matrix(X, kernel=fk.Polynomial(2, coef=0))[0, 0] == pytest.approx(1e240)
     with pytest.raises(ValueError, match="overflows"):
         fk.kernel_matrix(X, kernel=fk.Polynomial(3))
+
+
+@pytest.mark.parametrize("kernel", [fk.Gaussian(2e-4), fk.Matern(2e-6, 2.5), fk.Laplacian(1e-3)])
+@pytest.mark.parametrize("d", [1, 2])
+def test_skipping_far_tiles_changes_no_sum(rng, kernel, d):
+    X, V = rng.uniform(size=(2600, d)), rng.normal(size=(2600, 2)) * [1, 1e-30]
+    Y = np.vstack([rng.uniform(size=(2300, d)), np.full((3, d), 1.15)])  # the last rows' sums are tiny, but not 0
+    assert operators.Landmarks(kernel, X).skips
+    for rows, others in ((X, None), (Y, X)):
+        K = naive.kernel_matrix(kernel, rows, others)
+        with fk.options(threads=3):
+            found = fk.kernel_matvec(rows, V, others, kernel=kernel)
+        assert (np.abs(found - K @ V) <= 1e-11 * (K @ np.abs(V))).all()
+        with fk.options(threads=1):
+            assert_array_equal(fk.kernel_matvec(rows, V, others, kernel=kernel), found)
+
+
+@pytest.mark.parametrize("kind", [fk.Gaussian, fk.Matern, fk.Laplacian])
+def test_a_bandwidth_for_each_column_rescales_the_columns(rng, kind):
+    X, bandwidths = rng.normal(size=(40, 3)), np.array([0.5, 9.0, 2.0])
+    expected = naive.kernel_matrix(kind(1.0), X / bandwidths ** (1 / kind.power))
+    assert_allclose(fk.kernel_matrix(X, kernel=kind(bandwidths)), expected, rtol=1e-12)
+    named = dict(zip("abc", X.T, strict=True))
+    assert_allclose(fk.kernel_matrix(named, kernel=kind({"c": 2, "a": 0.5, "b": 9})), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("n", "m"), [(20, 50), (50, 20)])
+def test_a_kernel_that_is_not_symmetric_gets_its_arguments_in_order(rng, n, m):
+    X, Y = rng.normal(size=(n, 2)), rng.normal(size=(m, 2))
+    check_all(lambda A, B: np.exp(-naive.squared_distances(A, 2 * B)), X, Y, rng.normal(size=m))
 
 
 def test_bandwidth_conventions():

@@ -1,10 +1,13 @@
 """Agreement with R's KRLS and multivarious, or with the corrected value where R is wrong."""
 
 import warnings
+from functools import partial
 
 import cases
+import naive
 import numpy as np
 import pytest
+import routes
 from cases import assert_close
 from numpy.testing import assert_allclose
 
@@ -93,7 +96,11 @@ def check_fit(case, fit, loose):
         assert_allclose(effects.std_error**2, np.array(right["var_avgderivatives"])[columns] * noise_repair, rtol=loose)
 
 
-@pytest.mark.parametrize("name", cases.names("krls"))
+FLOORED = ["krls_nystrom_faithful_floor", "krls_nystrom_infert_pinned"]
+UNFLOORED = [name for name in cases.names("krls") if name not in FLOORED]
+
+
+@pytest.mark.parametrize("name", UNFLOORED)
 def test_regression(name):
     case = cases.load(name)
     check_fit(case, fit_case(case), 1e-6)
@@ -102,13 +109,23 @@ def test_regression(name):
 @pytest.mark.parametrize("name", [name for name in cases.names("krls") if "nystrom" not in name])
 def test_regression_by_conjugate_gradients(name):
     case = cases.load(name)
-    with fk.options(memory=16 * len(case.X.drop_duplicates()) ** 2):
-        fit = fit_case(case)
-    assert isinstance(fit._smoother.system(fit.penalty), IterativeSystem)
-    check_fit(case, fit, 0.02)
+    check_fit(case, routes.solved_by(routes.low_rank, fit_case(case)), 0.02)
 
 
-@pytest.mark.parametrize("name", [name for name in cases.names("krls") if "lambda_correct" in cases.load(name).from_r])
+@pytest.mark.parametrize("name", FLOORED)
+def test_regression_on_landmarks_where_r_floors_their_eigenvalues(name):
+    """R raises eigenvalues under √ε of the largest. The right fit is ridge on all the directions that are there."""
+    case = cases.load(name)
+    fit = fit_case(case)
+    features = partial(naive.features, fit.kernel, Z=fit.landmarks)
+    X, new = map(fit.preprocessor.transform, (case.X, case.new))
+    twin = naive.Ridge(lambda A, B: features(A) @ features(B).T, X, case.y.to_numpy(), fit.penalty)
+    assert_close(fit.predict(case.new), twin.predict(new), 1e-6)
+    assert_allclose([fit.loo_mse, fit.effective_df], [twin.loo_mse, twin.df], rtol=1e-6)
+    assert_close(fit.fitted, case.right["fitted"], 1e-2)
+
+
+@pytest.mark.parametrize("name", [name for name in UNFLOORED if "lambda_correct" in cases.load(name).from_r])
 def test_regression_finds_the_best_penalty(name):
     case = cases.load(name)
     fit = fit_case(case, penalty=case.args.get("lambda_method", "loo"))
@@ -118,4 +135,4 @@ def test_regression_finds_the_best_penalty(name):
 @pytest.mark.parametrize("name", ["krls_swiss_default", "krls_mtcars_binary", "krls_iris_cat", "krls_faithful_gcv"])
 def test_regression_finds_the_bandwidth(name):
     case = cases.load(name)
-    assert_allclose(fit_case(case, kernel=fk.Gaussian()).kernel.bandwidth, case.right["sigma"], atol=2e-4)
+    assert_allclose(fit_case(case, kernel=fk.Gaussian("maxvar")).kernel.bandwidth, case.right["sigma"], atol=2e-4)

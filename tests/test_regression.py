@@ -11,7 +11,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastkern as fk
-from fastkern.regression import exact_smoother, fitting, hashing
+from fastkern.data import duplicates
+
+# Few landmarks keep the twins small.
+pytestmark = pytest.mark.filterwarnings(r"ignore:The \d+ landmarks limit this fit")
 
 
 def mixed_table(rng, n=120, repeats=False):
@@ -26,7 +29,7 @@ def twin_of(fit, X, y, weights):
     if fit.method == "exact":
         gram = partial(naive.kernel_matrix, fit.kernel)
     else:
-        features = partial(naive.features, fit.kernel, Z=fit.landmarks, floor=True)
+        features = partial(naive.features, fit.kernel, Z=fit.landmarks)
 
         def gram(A, B):
             return features(A) @ features(B).T
@@ -70,7 +73,7 @@ def test_fit_matches_the_dense_twin(kernel, landmarks, repeats, weighted, seed):
         )
 
 
-@pytest.mark.parametrize("kernel", [kernel for kernel in naive.DEFINITE if kernel != fk.Matern(2.0, 0.5)])
+@pytest.mark.parametrize("kernel", naive.WITH_SLOPES)
 @pytest.mark.parametrize("settings", [{}, {"landmarks": 25}, {"landmarks": 25, "sampling": "kmeans"}])
 def test_effects_match_the_dense_twin(rng, kernel, settings):
     X, y = mixed_table(rng, repeats=True)
@@ -100,17 +103,9 @@ def test_clusters_larger_than_the_factor(rng, landmarks):
         twin.average_effect(x + 1e-4, x - 1e-4, 2e-4, True, "robust", cluster),
         rtol=1e-4,
     )
-    assert_allclose(found.conf_high - found.estimate, stats.t.ppf(0.95, 2) * found.std_error)
-    assert_allclose(found.p_value, 2 * stats.t.sf(found.estimate / found.std_error, 2))
-
-
-def test_effects_do_not_depend_on_how_many_columns_a_solve_takes(rng, monkeypatch):
-    X = rng.normal(size=(300, 12))
-    fit = fk.krls(X, np.column_stack([np.sin(X[:, 0]), X[:, 1]]) + rng.normal(size=(300, 2)), penalty=0.5)
-    expected = fit.average_effects()
-    monkeypatch.setattr(exact_smoother, "require_room_for_effects", lambda *_: 0)
-    found = fit.average_effects()
-    assert_allclose([found.estimate, found.std_error], [expected.estimate, expected.std_error], rtol=1e-9)
+    assert_allclose(found.conf_high - found.estimate, stats.t.ppf(0.95, found.df) * found.std_error)
+    assert 1.8 < found.df[0] <= 2
+    assert_allclose(found.p_value, 2 * stats.t.sf(found.estimate / found.std_error, found.df))
 
 
 @pytest.mark.parametrize("criterion", ["loo", "gcv"])
@@ -131,8 +126,9 @@ def test_penalty_is_the_global_minimum(rng, criterion, landmarks):
     assert_allclose(fit.penalty, best, rtol=1e-3)
 
 
-def test_a_kernel_with_its_own_rounding_gets_a_penalty_that_can_be_solved_with(rng):
-    X = rng.uniform(size=(200, 1))
+@pytest.mark.parametrize("n", [200, 1600])
+def test_a_kernel_with_its_own_rounding_gets_a_penalty_that_can_be_solved_with(rng, n):
+    X = rng.uniform(size=(n, 1))
 
     def in_float32(A, B):
         return np.exp(-((A - B.T) ** 2)).astype(np.float32)
@@ -162,81 +158,25 @@ def test_an_integer_weight_is_a_repeated_row(xy, rng):
 def test_collapsing_keeps_the_bandwidth_of_all_rows(rng):
     X, y = mixed_table(rng, 400, repeats=True)
     rows = fk.Preprocessor.fit(X).transform(X)
-    assert_allclose(fk.krls(X, y).kernel.bandwidth, fk.maxvar_bandwidth(rows).bandwidth, rtol=1e-7)
+    assert_allclose(
+        fk.krls(X, y, kernel=fk.Gaussian("maxvar")).kernel.bandwidth, fk.maxvar_bandwidth(rows).bandwidth, rtol=1e-7
+    )
     assert_allclose(fk.krls(X, y, kernel=fk.Gaussian("median")).kernel.bandwidth, fk.median_bandwidth(rows), rtol=1e-12)
 
 
 def test_rows_that_share_a_hash_are_not_merged(xy, monkeypatch):
-    expected, hashes = fk.krls(*xy).fitted, hashing.row_hashes
-    monkeypatch.setattr(hashing, "row_hashes", lambda rows, salt: hashes(rows, salt) % (2**52 if salt else 7))
+    expected, hashes = fk.krls(*xy).fitted, duplicates.row_hashes
+    monkeypatch.setattr(duplicates, "row_hashes", lambda rows, salt=0: hashes(rows, salt) % (2**52 if salt else 7))
     assert_allclose(fk.krls(*xy).fitted, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("d", "noise", "criterion"), [(2, 0.3, "loo"), (5, 0.1, "loo"), (10, 0.3, "loo"), (10, 0.3, "gcv")]
-)
-def test_iterative_path_agrees_with_the_direct_one(rng, d, noise, criterion, monkeypatch):
-    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)  # the direct search is to scan all penalties
-    X = rng.normal(size=(1500, d))
-    y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.normal(0, noise, 1500)
-    with fk.options(memory=12e6):
-        fit = fk.krls(X, y, penalty=criterion)
-    assert fit._plan.landmarks is not None
-    direct, best = fk.krls(X, y, penalty=fit.penalty), fk.krls(X, y, penalty=criterion)
-    losses = [model._smoother.diagnostics(model.penalty).loss(criterion, 1500) for model in (direct, best)]
-    assert losses[0] <= 1.01 * losses[1]
-    assert_close(fit.fitted, direct.fitted, 1e-6)
-    assert_allclose([fit.loo_mse, fit.effective_df], [direct.loo_mse, direct.effective_df], rtol=0.02)
-    assert_allclose(fit.predict_se(X[:5] + 0.1), direct.predict_se(X[:5] + 0.1), rtol=0.02)
-    for cluster in (None, np.arange(1500) % 40):
-        found, expected = fit.average_effects(cluster=cluster), direct.average_effects(cluster=cluster)
-        assert_close(found.estimate, expected.estimate, 1e-6)
-        ratios = found.std_error / expected.std_error
-        # Between rows of a cluster only the factor is known. Where it is too small, errors scatter, but do not lean.
-        scatters = cluster is not None and fit.effective_df > 1.5 * len(fit._plan.landmarks)
-        assert_allclose(ratios.mean() if scatters else ratios, 1, rtol=0.02)
-
-
-def test_errors_are_exact_where_there_is_room_for_k_but_not_for_its_copy(rng):
-    X, cluster = rng.normal(size=(1500, 10)), np.arange(1500) % 40
-    y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.normal(0, 0.3, 1500)
-
-    def report(fit):
-        clustered = fit.average_effects(cluster=cluster).std_error
-        return clustered, [fit.loo_mse, *fit.average_effects().std_error, *fit.predict_se(X[:5] + 0.1)]
-
-    with fk.options(memory=40e6):
-        tight = fk.krls(X, y, penalty=0.05)
-        (clustered, others), again = report(tight), report(tight)
-    expected = report(fk.krls(X, y, penalty=0.05))
-    assert_allclose(others, expected[1], rtol=1e-8)
-    assert_allclose(clustered, expected[0], rtol=0.02)
-    assert np.array_equal(clustered, again[0])
-
-
-@pytest.mark.parametrize("criterion", ["loo", "gcv"])
-def test_the_walk_by_inverses_ends_where_a_scan_of_all_penalties_does(rng, criterion, monkeypatch):
-    X = rng.normal(size=(1300, 10))
-    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, 0.5, 1300)
-    walked = fk.krls(X, y, penalty=criterion)
-    assert_allclose(fk.krls(X[:, ::-1] * 1e3, y, penalty=criterion).penalty, walked.penalty, rtol=1e-6)
-    monkeypatch.setattr(exact_smoother, "_WALK_TAIL", 0)
-    best = fk.krls(X, y, penalty=criterion)
-    found, least = (fit._smoother.diagnostics(fit.penalty).loss(criterion, 1300) for fit in (walked, best))
-    assert least < found < 1.001 * least
-
-
-@pytest.mark.parametrize(("memory", "factor"), [(100e6, "none"), (75e6, "enlarged")])
-def test_nearly_noise_free_data_gets_the_best_penalty(rng, memory, factor, monkeypatch):
-    monkeypatch.setattr(exact_smoother, "_LARGEST_INVERTED", 0)  # the enlarged factor is to give the report too
-    X = rng.uniform(-2, 2, (2000, 5))
-    y = np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.003, 2000)
-    with fk.options(memory=memory):
-        fit = fk.krls(X, y)
-    assert fit._plan.landmarks is None if factor == "none" else len(fit._plan.landmarks) > 12 * 2000**0.5
-    direct = fk.krls(X, y, penalty=fit.penalty)
-    assert direct.loo_mse <= 1.01 * fk.krls(X, y).loo_mse
-    assert_allclose([fit.loo_mse, fit.effective_df], [direct.loo_mse, direct.effective_df], rtol=0.02)
+@pytest.mark.parametrize("landmarks", [None, 3, 200])
+def test_columns_in_very_different_units_give_plain_ridge(rng, landmarks):
+    X = np.column_stack([rng.lognormal(12.5, 0.6, 1000), rng.uniform(20, 60, 1000), rng.integers(2, size=1000)])
+    y = X @ [1e-6, 0.02, 1.0] + rng.normal(0, 0.1, 1000)
+    fit = fk.krls(X, y, kernel=fk.Linear(), penalty=1.0, landmarks=landmarks, preprocess="center")
+    slopes = np.linalg.lstsq(np.vstack([X - X.mean(axis=0), np.eye(3)]), np.append(y - y.mean(), np.zeros(3)))[0]
+    assert_allclose(fit.average_effects(debias=False).estimate, slopes, rtol=1e-8)
 
 
 @pytest.mark.parametrize("n", [200, 6000])
@@ -248,17 +188,16 @@ def test_noise_free_data_is_fitted_and_says_so(rng, n):
     assert_allclose(fit.average_effects().estimate, [np.cos(X[:, 0]).mean(), 1], atol=1e-3)
 
 
-@pytest.mark.parametrize("memory", [512e6, 1e5])
-def test_a_hopeless_penalty_is_an_error(rng, memory):
-    with fk.options(memory=memory), pytest.raises(fk.ConvergenceError, match="larger penalty"):
-        fk.krls(rng.normal(size=300), rng.normal(size=300), penalty=1e-18)
+def test_a_hopeless_penalty_says_how_far_the_fit_got(rng):
+    with pytest.warns(fk.FastkernWarning, match="rounding holds the relative residual at .*larger penalty"):
+        fk.krls(rng.normal(size=300), rng.normal(size=300), kernel=fk.Gaussian(2.0), penalty=1e-18)
 
 
 def test_several_targets_share_one_penalty(xy):
     X, y = xy
     Y = pd.DataFrame({"p": y, "q": 1e6 * (X[:, 0] + y)})
     fit = fk.krls(X, Y)
-    alone = fk.krls(X, Y.q, penalty=fit.penalty)
+    alone = fk.krls(X, Y.q, kernel=fit.kernel, penalty=fit.penalty)
     assert_allclose(fit.penalty, fk.krls(X, Y / Y.std()).penalty)
     assert_allclose(fit.predict_se(X)[:, 1], alone.predict_se(X))
     assert_allclose(fit.marginal_effects()["x1"][:, 1], alone.marginal_effects()["x1"], atol=1e-3)
@@ -268,34 +207,25 @@ def test_several_targets_share_one_penalty(xy):
     assert "q: x2" in str(fit.summary())
 
 
-def test_auto_counts_different_rows_and_grows_its_landmarks(rng, monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_EXACT", 300)
-    X = rng.normal(size=(2500, 2))
-    y = np.sin(3 * X[:, 0]) + rng.normal(0, 0.1, 2500)
+def test_auto_counts_different_rows_and_grows_its_landmarks(rng):
+    X = rng.normal(size=(31_000, 2))
+    y = np.sin(3 * X[:, 0]) + rng.normal(0, 0.1, len(X))
     assert "exact" in str(fk.krls(X.round(), y, kernel=fk.Gaussian(2.0)).summary())
     fit = fk.krls(X, y)
     assert fit.method == "nystrom"
     assert "Nyström" in str(fit.summary())
     assert len(fit.landmarks) < 500
     X = rng.normal(size=(1200, 10))
-    assert len(fk.krls(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], penalty=0.01).landmarks) > 500
+    assert len(fk.krls(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], penalty=0.01, method="nystrom").landmarks) > 500
 
 
 def test_a_narrow_highest_peak_loses_to_a_wider_bandwidth(rng):
     X = rng.normal(size=(900, 4)) * rng.choice([1e-3, 1], (900, 1))
     y = np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.3, 900)
-    with pytest.warns(fk.FastkernWarning, match="lowest leave-one-out loss"):
-        fit = fk.krls(X[:600], y[:600])
-    assert np.mean((fit.predict(X[600:]) - y[600:]) ** 2) < 0.25 * y.var()
-
-
-def test_a_missing_value_code_is_named(xy):
-    X = pd.DataFrame(xy[0], columns=["age", "income", "z"])
-    X.loc[[3, 9], "income"] = 99999
-    with pytest.warns(fk.FastkernWarning, match="'income'.*99999.*robust"):
-        fk.krls(X, xy[1])
-    with pytest.warns(fk.FastkernWarning, match="several peaks"):  # the two far rows make their own
-        assert fk.krls(X, xy[1], preprocess="robust").r2 > 0.8
+    with pytest.warns(fk.FastkernWarning, match="isolates"):
+        ignoring_y = fk.krls(X[:600], y[:600], kernel=fk.Gaussian("maxvar"))
+    for fit in (ignoring_y, fk.krls(X[:600], y[:600])):
+        assert np.mean((fit.predict(X[600:]) - y[600:]) ** 2) < 0.25 * y.var()
 
 
 def test_summary_keeps_names_as_text(xy):

@@ -62,7 +62,8 @@ class DaskTable(Table):
 
     def _opener(self) -> Callable[[Any, int], Table]:
         """A function from a chunk and its first row to a local table. It holds no rows itself."""
-        shell = Table(**{part.name: getattr(self, part.name) for part in fields(self)} | {"source": None})
+        shell = Table(**{part.name: getattr(self, part.name) for part in fields(self)})
+        shell.source = None
         return lambda chunk, start: replace(shell, source=chunk, first_row=start)
 
     def _chunks(self, *aligned: Any) -> Iterator[_Chunk]:

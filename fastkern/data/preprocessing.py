@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastkern import arguments, memory
-from fastkern.arrays import Array, Indices, RowArray, Rows, SparseRows, TableLike, dense
+from fastkern.arrays import Array, Indices, RowArray, Rows, SparseRows, TableLike, dense, read_only
 from fastkern.data import levels as categories
 from fastkern.data.frames import Labels, Level
 from fastkern.data.inputs import as_table
@@ -139,7 +139,7 @@ class Preprocessor(Frozen):
     def as_numbers(self) -> Indices:
         """The input position of each output that holds a column's own value: the numeric, then the binary."""
         numeric = np.delete(np.arange(self.input_width), list(self.categories))
-        return np.append(numeric, np.array(self.binary, dtype=np.intp))
+        return read_only(np.append(numeric, np.array(self.binary, dtype=np.intp)))
 
     @cached_property
     def indicators(self) -> Mapping[int, slice]:
@@ -159,7 +159,7 @@ class Preprocessor(Frozen):
     def inputs(self) -> Indices:
         """For each output, the input column that it comes from."""
         repeated = [column for column in self.indicators for _ in self.categories[column]]
-        return np.append(self.as_numbers, np.array([*self.flagged, *repeated], dtype=np.intp))
+        return read_only(np.append(self.as_numbers, np.array([*self.flagged, *repeated], dtype=np.intp)))
 
     @property
     def level_count(self) -> int:

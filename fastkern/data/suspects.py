@@ -58,7 +58,8 @@ def warn_of_extreme_values(learnt: Learnt, ranges: Ranges | None = None) -> None
     # Most of such a column lies within a small part of its standard deviation, which a sample shows.
     sample = np.sort(table.take(uniform_rows(len(table), _SAMPLE, stream(0, "extremes"))), axis=0)
     crowded = sample[-1 - len(sample) // 3] - sample[len(sample) // 3] < summary.deviation / 2
-    candidates = np.flatnonzero(crowded & summary.varies)
+    small_count = (summary.least == 0) & np.isin(summary.greatest, range(2, 6))  # codes start at about 7
+    candidates = np.flatnonzero(crowded & summary.varies & ~small_count)
     if len(candidates):
         candidates = candidates[~(ranges or Ranges.of(learnt)).two_valued[candidates]]
     if not len(candidates):

@@ -125,7 +125,7 @@ class Table:
         else:
             if isinstance(values, np.ma.MaskedArray):
                 values = np.ma.filled(values.astype(np.float64), np.nan)
-            block = np.require(values[:, None] if values.ndim == 1 else values, np.float64, "CAE")
+            block = np.require(values[:, None] if values.ndim == 1 else values, np.float64, {"C", "A", "E"})
         if not self.checked and not largest(block) < size_limit(block.shape[1]):
             self._refuse_bad_value(block, rows)
         for step in self.steps:
@@ -174,7 +174,7 @@ class Table:
         """A column with a 1 for each row, which takes no memory."""
         return np.broadcast_to(1.0, (len(self), 1))
 
-    def through(self, step: Callable[[Any], Array], width: int) -> Self:
+    def through(self, step: Callable[[Any], Rows], width: int) -> Self:
         """The same rows with one more encoding step."""
         return replace(self, steps=(*self.steps, step), width=width)
 

@@ -81,7 +81,7 @@ class CalledBlocks(NamedTuple):
 
     def cost(self, rows: Rows) -> float:
         # High enough to keep a block small even if the function forms all rows × rows × depth differences.
-        return 100.0 + 20.0 * rows.shape[1]
+        return 100.0 + 20.0 * int(rows.shape[1])
 
     def store(self, block: Block, out: Array, mirror: Array, operation: int) -> None:
         out[:] = self.function(block.X, block.Y)

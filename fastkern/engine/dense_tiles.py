@@ -64,7 +64,7 @@ def open_source(profile: Profile, x: View, y: View, y_rows: int, depth: int, str
     y_norms = advance(x_norms, stripe)
     credit = advance(y_norms, y_rows)
     credit[0] = 0.0
-    expandable = profile.measure == SMOOTH_SQUARED_DISTANCE or profile.measure == ROUGH_SQUARED_DISTANCE  # noqa: SIM109
+    expandable = profile.measure == SMOOTH_SQUARED_DISTANCE or profile.measure == ROUGH_SQUARED_DISTANCE
     if expandable and depth >= _LEAST_EXPANDED_DEPTH and y.step == 1:
         credit[0] = _CREDIT
         for j in range(y_rows):

@@ -33,12 +33,14 @@ def conjugate_gradients(
 
 
 def _hopeless(history: list[float], passes: int) -> bool:
-    """`history` has the log of the least excess so far, for each pass. The later half of it gives the rate."""
+    """`history` has the log of the excess at each pass. It often rises at first, so its later half gives the rate."""
     done = len(history)
     if done < min(2 * _WINDOW, passes):
         return False
-    rate = (history[done // 2] - history[-1]) / (done - done // 2)
-    return history[-1] > 3 * rate * (passes - done)  # the rate tends to rise, so it is trebled
+    half = done // 2
+    now = min(history[-half // 2 :])
+    rate = (min(history[half // 2 : half]) - now) / half
+    return now > 3 * rate * (passes - done)  # the rate tends to rise, so it is trebled
 
 
 def _iterate(apply: Operator, precondition: Operator, X: Array, residual: Array, allowed: Array, passes: int) -> None:
@@ -51,7 +53,7 @@ def _iterate(apply: Operator, precondition: Operator, X: Array, residual: Array,
         going = ~(excess <= 1)
         if not going.any():
             return
-        history.append(min([math.log(excess.max()), *history[-1:]]))
+        history.append(math.log(excess.max()))
         if _hopeless(history, passes):
             break
         if not going.all():
@@ -71,5 +73,5 @@ def _iterate(apply: Operator, precondition: Operator, X: Array, residual: Array,
         X[:, active] += direction * step
         residual = residual - image * step
     raise ConvergenceError(
-        f"Conjugate gradients stalled after {len(history)} passes, at {math.exp(history[-1]):.2g} times the tolerance."
+        f"Conjugate gradients stalled after {len(history)} passes, at {math.exp(min(history)):.2g} times the tolerance."
     )

@@ -31,7 +31,8 @@ def choose(table: Table, kernel: KernelLike, count: int, sampling: str, seed: in
     """Up to `count` landmarks. Pivoting gives fewer once they span K."""
     rng = stream(seed, "landmarks")
     if sampling == "uniform":
-        return table.take(uniform_rows(len(table), count, rng))  # type: ignore[no-any-return]
+        drawn: Rows = table.take(uniform_rows(len(table), count, rng))
+        return drawn
     if sampling == "pivoted":
         return pivoted(table, kernel, count, seed).landmarks
     memory.require(4 * count * table.width, f"k-means with {count:,} dense centres", 'Use sampling="pivoted"')

@@ -105,7 +105,7 @@ class PreImages:
         # Near the top, the stride that would have ended the last step is a good one for the next.
         squares = row_products(climbers.steps, climbers.steps)
         shrinkage = np.maximum(1 - row_products(steps, climbers.steps) / squares, climbers.strides / _LONGEST_STRIDE)
-        strides = np.where(squares * self._kernel.rate < _NEAR, climbers.strides / shrinkage, 1.0)
+        strides = np.where(squares < _NEAR / self._kernel.rate, climbers.strides / shrinkage, 1.0)
         rose = overlaps >= climbers.overlaps - slack
         climbers.points[rose] = trial[rose]
         climbers.steps[rose] = steps[rose]
@@ -121,7 +121,7 @@ class PreImages:
         climbers = _Climbers(np.arange(n), out.copy(), targets, *self._climb(out, targets), np.ones(n))
         for _ in range(_STEPS):
             moves = climbers.strides[:, None] * climbers.steps
-            done = row_products(moves, moves) * self._kernel.rate <= _TOLERANCE
+            done = row_products(moves, moves) <= _TOLERANCE / self._kernel.rate
             out[climbers.rows] = climbers.points + moves * done[:, None]
             if done.all():
                 break

@@ -1,6 +1,7 @@
 """Pictures of effects."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,7 +31,7 @@ def _finish_rows(ax: Axes, names: Sequence[str], title: str, rescaled: bool) -> 
 
 
 def _write_beside(ax: Axes, place: float, text: str, colour: str = "black") -> None:
-    style = {"va": "center", "fontsize": "small", "color": colour}
+    style: dict[str, Any] = {"va": "center", "fontsize": "small", "color": colour}
     ax.annotate(
         text, (1, place), xytext=(6, 0), xycoords=("axes fraction", "data"), textcoords="offset points", **style
     )

@@ -160,8 +160,8 @@ def prediction(
             handles += ax.plot(values, mean)
             ax.fill_between(values, mean - margin, mean + margin, alpha=0.2, linewidth=0)
     if sample is None:
-        turned = {"rotation": 90} if sum(len(as_text(value)) + 2 for value in values) > 60 else {}
-        ax.set_xticks(range(len(values)), [as_text(value) for value in values], **turned, **PLAIN)
+        rotation = 90 if sum(len(as_text(value)) + 2 for value in values) > 60 else 0
+        ax.set_xticks(range(len(values)), [as_text(value) for value in values], rotation=rotation, **PLAIN)
         ax.set_xlim(-0.5, len(values) - 0.5)
     else:
         add_rug(ax, sample, values[0], values[-1])

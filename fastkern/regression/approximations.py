@@ -149,7 +149,8 @@ class _LowRankPreconditioner(Preconditioner):
         noise_share = slack * slack * (shares[:, 1:] / shifted_slack**2)
         doubt = (tails + from_fit * (1 - self._penalty / shift)) / variances
         scales = np.sqrt(slack * self._applied_shift / shifted_slack)
-        return Guess(slack, noise_share, doubt + (1 - shift / self._applied_shift), scales)
+        doubt += 1 - shift / self._applied_shift
+        return Guess(slack, noise_share, doubt, scales)
 
     def blocks(self, squared: bool) -> Blocks:
         return self._nystrom.at(self._shift).blocks(squared)

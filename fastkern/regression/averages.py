@@ -5,16 +5,17 @@ penalty that predicts best shrinks it too much for its interval to hold. So the 
 fit, which has a smaller penalty and an unpenalised linear trend, and is corrected once with its own residuals.
 """
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastkern import arguments, memory, operators
-from fastkern.arrays import Array, Indices, Rows, group_sums, slices
+from fastkern.arrays import Array, Indices, Mask, Rows, group_sums, slices
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.ranges import Ranges
 from fastkern.data.table import add_in_place
-from fastkern.errors import warn
+from fastkern.errors import ConvergenceError, warn
 from fastkern.linalg.products import matmul
 from fastkern.regression import cautions
 from fastkern.regression.effects import Effects
@@ -24,7 +25,7 @@ from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.sample import Sample
 from fastkern.regression.selection import Group, Selection, fitted_labels
-from fastkern.regression.solver import Functionals, Solver, System
+from fastkern.regression.solver import Estimator, Functionals, Solver, System
 from fastkern.regression.terms import Term, trend_frame
 from fastkern.regression.training import Training
 from fastkern.regression.trend import Trend
@@ -45,7 +46,7 @@ class Request(NamedTuple):
     level: float
 
     @property
-    def count(self) -> int:
+    def entries(self) -> int:
         return len(self.terms) * len(self.selection.groups)
 
 
@@ -76,12 +77,12 @@ def can_debias(observations: int, trend_columns: int) -> bool:
 def require_room(request: Request, sample: Sample, landmarks: Rows, is_exact: bool) -> int:
     """Refuse what cannot fit. Gives how many vectors of the points' length an exact fit will hold."""
     trend = sample.level_count + (1 + sample.table.width) * request.debias
-    vectors = 5 * (request.count + sample.targets) + 3 * trend
+    vectors = 5 * (request.entries + sample.targets) + 3 * trend
     length = len(sample) if is_exact and len(landmarks) >= min(len(sample), sample.table.width + 1) else len(landmarks)
     need = (
-        length * (vectors - 2 * sample.level_count) + memory.trend_need(trend) + 4 * request.count**2 * sample.targets
+        length * (vectors - 2 * sample.level_count) + memory.trend_need(trend) + 4 * request.entries**2 * sample.targets
     )
-    what = f"Estimating the average effects of {request.count:,} terms"
+    what = f"Estimating the average effects of {request.entries:,} terms"
     memory.require(need + memory.for_tasks() / 2, what, "Use fewer columns, terms or groups")
     return vectors
 
@@ -116,7 +117,7 @@ def _functionals(solver: Solver, request: Request) -> tuple[Functionals, Array]:
     effects = Effects(solver.kernel, solver.landmarks, request.terms)  # a new plan may have other landmarks
     trend = solver.trend
     terms = len(request.terms)
-    on_landmarks = np.empty((len(solver.landmarks), request.count))
+    on_landmarks = np.empty((len(solver.landmarks), request.entries))
     for position, group in enumerate(request.selection.groups):
         sums = group.table.reduce(
             effects.summed, add_in_place, group.weights, extra=2 * group.table.width, fixed=len(on_landmarks) * terms
@@ -135,12 +136,28 @@ def _functionals(solver: Solver, request: Request) -> tuple[Functionals, Array]:
     return Functionals(on_landmarks, on_trend / units, request.debias), units
 
 
-def _debiased_system(solver: Solver, model: Fitted) -> System:
-    trend = Trend.of(solver.sample, trend_frame(model.preprocessor, model.ranges))
-    penalty = max(model.penalty / _UNDERSMOOTHING, min(model.penalty, _LEAST_PENALTY * solver.trace))
+def _debiased_penalties(solver: Solver, fitted_penalty: float) -> list[float]:
+    """The one that is wanted, then larger ones. For nearly noise-free y it can be too small to iterate with."""
     if operators.is_bilinear(solver.kernel):
-        penalty = solver.trace or 1.0  # the trend takes all of K, so any penalty will do, and this one hides rounding
-    return solver.with_trend(trend).at(penalty)
+        return [solver.trace or 1.0]  # the trend takes all of K, so any penalty will do, and this one hides rounding
+    wanted = max(fitted_penalty / _UNDERSMOOTHING, min(fitted_penalty, _LEAST_PENALTY * solver.trace))
+    return [wanted, fitted_penalty, _UNDERSMOOTHING * fitted_penalty]
+
+
+def _estimate(solver: Solver, model: Fitted, request: Request) -> tuple[System, Estimator, Mask, Array]:
+    """The system that was solved, its estimator, which effects it cannot identify, and their units."""
+    penalties = [model.penalty]
+    if request.debias:
+        penalties = _debiased_penalties(solver, model.penalty)
+        solver = solver.with_trend(Trend.of(solver.sample, trend_frame(model.preprocessor, model.ranges)))
+    functionals, units = _functionals(solver, request)
+    unidentified = cautions.unidentified(solver.trend, functionals.on_trend)
+    for penalty in penalties[:-1]:
+        with suppress(ConvergenceError):
+            system = solver.tentatively_at(penalty)
+            return system, system.estimator(functionals), unidentified, units
+    system = solver.at(penalties[-1])
+    return system, system.estimator(functionals), unidentified, units
 
 
 def _sampling_covariance(model: Fitted, request: Request, units: Array) -> Array:
@@ -155,8 +172,8 @@ def _sampling_covariance(model: Fitted, request: Request, units: Array) -> Array
         places, inverse = np.unique(training.points_of(group.rows[run]), return_inverse=True)
         return model.pointwise(training.sample.table.take(places)).reshape(len(places), -1)[inverse]
 
-    covariance = np.zeros((request.count, request.count, targets))
-    by_cluster = np.zeros((0 if clusters is None else clusters.max() + 1, request.count, targets))
+    covariance = np.zeros((request.entries, request.entries, targets))
+    by_cluster = np.zeros((0 if clusters is None else clusters.max() + 1, request.entries, targets))
     for position, group in enumerate(request.selection.groups):
         if group.rows is None or group.row_weights is None:
             continue
@@ -181,8 +198,10 @@ def _sampling_covariance(model: Fitted, request: Request, units: Array) -> Array
     return covariance
 
 
-def _describe_method(request: Request, system: System, spread: Spread) -> str:
+def _describe_method(request: Request, system: System, fitted_penalty: float) -> str:
     estimates = "Shrinkage bias removed" if request.debias else "Plug-in estimates, shrunk toward zero"
+    if request.debias and system.estimated and system.penalty >= fitted_penalty:
+        estimates += f" at the penalty {system.penalty:.3g}, as a smaller one could not be solved with"
     errors = "heteroskedasticity-robust errors" if request.robust else "classical errors"
     if request.clusters is not None:
         errors = f"errors clustered in {request.clusters.max() + 1:,} groups"
@@ -190,11 +209,7 @@ def _describe_method(request: Request, system: System, spread: Spread) -> str:
 
 
 def average_effects(solver: Solver, model: Fitted, request: Request) -> AverageEffects:
-    system = _debiased_system(solver, model) if request.debias else solver.at(model.penalty)
-    functionals, units = _functionals(system.solver, request)
-    estimator = system.estimator(functionals)
-    unidentified = cautions.unidentified(system.trend, functionals.on_trend)
-    del functionals
+    system, estimator, unidentified, units = _estimate(solver, model, request)
     if request.clusters is None:
         spread = independent_spread(system, estimator, request.robust)
     else:
@@ -209,7 +224,7 @@ def average_effects(solver: Solver, model: Fitted, request: Request) -> AverageE
     covariance[invalid] = np.nan
     covariance[:, invalid] = np.nan
     doubts = cautions.doubts(
-        system, request.terms, request.selection, spread, df, request.clusters is not None, model.pointwise
+        system.trend, request.terms, request.selection, spread, df, request.clusters is not None, model.pointwise
     )
     groups = request.selection.groups
     scales = units[:, None] * model.response.unit
@@ -228,6 +243,6 @@ def average_effects(solver: Solver, model: Fitted, request: Request) -> AverageE
         else tuple(group.label for group in groups for _ in request.terms),
         notes=tuple(refusal or doubt for refusal, doubt in zip(refusals, doubts, strict=True)),
         estimand=request.selection.description,
-        method=_describe_method(request, system, spread),
+        method=_describe_method(request, system, model.penalty),
         most_df=max(spread.residual_df, 1.0),
     )

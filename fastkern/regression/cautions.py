@@ -1,6 +1,7 @@
 """Why an average effect has no valid error, or why its interval may not hold."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _MOST_HIDDEN = 0.1  # of a variance
 _ROUNDING = 1e-22  # a noise variance, as a share of y's
 _FEW_DF = 8.0
 _SAMPLE = 1000
+_LEAST_JUDGED = 30  # rows
+_MOST_UNMATCHED = 0.05
 _SKEWED = 2.0  # how much longer one tail is than the other
 _STEEPER = 1.25
 
@@ -55,7 +58,7 @@ def _draw(group: Group) -> tuple[Array, Array]:
 
 
 def _without_counterparts(trend: Trend, term: Term, rows: Array, weights: Array) -> float:
-    """The share of rows at which one side of a comparison hardly occurs, by a linear model of which side a row is on."""
+    """The share of rows at which one side of a comparison hardly occurs, by a linear model of the side."""
     assert trend.rate is not None
     step = term.high - term.low
     direction = np.zeros((trend.size, 1))
@@ -86,8 +89,28 @@ def _is_steeper_in(tail: Mask, effects: Array, weights: Array) -> bool:
     return bool(np.sum((weights * effects)[tail]) * np.sign(mean) > _STEEPER * abs(mean) * weights[tail].sum())
 
 
+def _doubt_from_rows(trend: Trend, term: Term, rows: Array, weights: Array, effects: Callable[[], Array]) -> str:
+    """What a sample of a group's rows shows. `effects` gives the term's pointwise effects at them."""
+    if len(rows) < _LEAST_JUDGED:
+        return ""
+    if term.kind == "slope":
+        tail = _short_tail(rows[:, term.outputs.start], weights)
+        if tail is not None and _is_steeper_in(tail, effects(), weights):
+            return "The slope is driven by the short tail of a skewed column. Try a transform, such as its log."
+    elif len(term.high) == 1 and trend.rate is not None and not trend.level_count:
+        share = _without_counterparts(trend, term, rows, weights)
+        if share > _MOST_UNMATCHED:
+            return f"Overlap is poor: {share:.0%} of the rows have hardly any like them on the other side."
+    return ""
+
+
+def _few_carry_it(spread: Spread, df: float, clustered: bool) -> str:
+    few = df < min(_FEW_DF, spread.residual_df / 4)
+    return f"Few {'clusters' if clustered else 'rows'} carry this estimate." if few else ""
+
+
 def doubts(
-    system: System,
+    trend: Trend,
     terms: list[Term],
     selection: Selection,
     spread: Spread,
@@ -96,28 +119,19 @@ def doubts(
     pointwise: Callable[[Rows], Array],
 ) -> list[str]:
     """For each group and term, why its interval may cover less often than it should, or ""."""
-    found = []
+    found: list[str] = []
     for group in selection.groups:
         rows, weights = _draw(group)
-        effects = None
+        all_effects = cache(partial(pointwise, rows))
         for index, term in enumerate(terms):
-            position = len(found)
-            reason = ""
-            if spread.hidden[position] > _MOST_HIDDEN:
-                reason = "Few rows carry this estimate, and their noise is taken to be average."
-            elif df[position] < min(_FEW_DF, spread.residual_df / 4):
-                reason = f"Few {'clusters' if clustered else 'rows'} carry this estimate."
-            elif len(rows) < 30:
-                pass
-            elif term.kind == "slope":
-                tail = _short_tail(rows[:, term.outputs.start], weights)
-                if tail is not None:
-                    effects = pointwise(rows) if effects is None else effects
-                    if _is_steeper_in(tail, effects[:, index, 0], weights):
-                        reason = "The slope is driven by the short tail of a skewed column. Try a transform, such as its log."
-            elif len(term.high) == 1 and system.trend.rate is not None and not system.sample.level_count:
-                share = _without_counterparts(system.trend, term, rows, weights)
-                if share > 0.05:
-                    reason = f"Overlap is poor: {share:.0%} of the rows have hardly any like them on the other side."
-            found.append(reason)
+            entry = len(found)
+            if spread.hidden[entry] > _MOST_HIDDEN:
+                found.append("Few rows carry this estimate, and their noise is taken to be average.")
+                continue
+            reason = _doubt_from_rows(trend, term, rows, weights, partial(_of_term, all_effects, index))
+            found.append(reason or _few_carry_it(spread, df[entry], clustered))
     return found
+
+
+def _of_term(all_effects: Callable[[], Array], index: int) -> Array:
+    return all_effects()[:, index, 0]

@@ -291,7 +291,7 @@ def _linear_scores(rows: Rows, coefficients: Array | None, classes: int) -> Arra
 def _predicted_from_others(system: System, observations: Indices) -> Array:
     sample = system.sample
     errors = system.left_out(observations)[0] / np.sqrt(np.asarray(sample.weights[observations]))
-    return np.asarray(sample.y[observations]) - errors
+    return np.asarray(sample.y[observations] - errors)
 
 
 def _left_out_scores(job: Job, trial: Trial, observations: Indices) -> Array:

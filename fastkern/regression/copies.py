@@ -54,7 +54,7 @@ def find_copies(table: Table, y: Array, by_x: Distinct) -> Distinct | None:
     points = table.take(by_x.first[pool])
     if _is_a_full_grid(points):
         return None
-    by_both = distinct_rows(Table.of(y), by_x.owners[:, None])
+    by_both = distinct_rows(Table.of(y), by_x.owners[:, None].astype(np.float64))
     assert by_both is not None
     if len(by_both.first) > (1 - _LEAST_SHARE) * len(y):
         return None

@@ -26,6 +26,7 @@ from fastkern.regression.sample import Sample
 from fastkern.regression.solver import Choice, Validation
 from fastkern.regression.trend import Trend
 
+_RESOLUTION = 1e-13  # of the eigenvalues of a cluster's block
 MOST_SCANNED = 600  # points whose spectrum costs no more than a walk over a few penalties
 
 
@@ -109,7 +110,6 @@ class DenseSolver(ExactSolver):
 
 class DenseSystem(ExactSystem):
     solver: DenseSolver
-    resolution = 1e-13
 
     @cached_property
     def _factor(self) -> Cholesky:
@@ -163,4 +163,4 @@ class DenseSystem(ExactSystem):
             by_cluster = columns.T.reshape(count, size, n)
             return stacked_gram(by_cluster, by_cluster)
 
-        return StoredBlocks(of, self.resolution, n * n / 2 + self.solver.size, n)
+        return StoredBlocks(of, _RESOLUTION, n * n / 2 + self.solver.size, n)

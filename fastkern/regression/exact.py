@@ -3,6 +3,7 @@
 Both solve (K + λ)·x = b among the vectors at right angles to the trend, which gives x = R·b/λ.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -21,6 +22,7 @@ from fastkern.regression.trend import Trend
 
 TOLERANCE = 1e-8  # on the relative residual of a fit
 _ESTIMATE_ACCURACY = 1e-7
+_CORRECTION_ACCURACY = 1e-5  # about the share of a standard error by which it can move an estimate
 _WEIGHT_ACCURACY = 2e-3  # the weights a serve only the standard errors
 
 
@@ -48,7 +50,7 @@ class ExactSolver(Solver):
     @cached_property
     def rounding(self) -> float:
         """About the size of the most negative eigenvalue that the rounding of K's entries can leave."""
-        return 4 * precision(self.kernel, self.sample.table) * self.trace / len(self.sample) ** 0.5
+        return 4 * precision(self.kernel, self.sample.table) * self.trace / math.sqrt(len(self.sample))
 
     def penalty_range(self, largest: float | None = None) -> tuple[float, float]:
         """Without K's largest eigenvalue, a sample's row sums stand in for it."""
@@ -155,7 +157,8 @@ class ExactSystem(System):
         solved = self.solve(sides, accuracy)
         solution = solved[:, :targets].copy()
         if functionals.corrected:
-            solved += self.penalty * self.solve(solved, accuracy)
+            allowed = np.maximum(accuracy, _CORRECTION_ACCURACY) * column_norms(solved)
+            solved += self.penalty * self.solve_to_residual(solved, allowed)
         estimates = matmul(weights.T, self.target) + matmul(sides[:, targets:].T, solved[:, :targets])
         weights += solved[:, targets:]
         del sides, solved

@@ -135,7 +135,8 @@ def _given_landmarks(prepared: Prepared, landmarks: Any) -> int | Rows:
     table = training.sample.table
 
     def read_points(points: TableLike) -> Rows:
-        return prepared.preprocessor.read(points, "landmarks", sparse=table.sparse).whole()  # type: ignore[no-any-return]
+        rows: Rows = prepared.preprocessor.read(points, "landmarks", sparse=table.sparse).whole()
+        return rows
 
     return requested(landmarks, table, read_points, training.dropped, training.originals)
 
@@ -186,8 +187,8 @@ def _warn_of_limits(trial: Trial, prepared: Prepared) -> None:
         )
     if fit.residual > TOLERANCE:
         warn(
-            f"The penalty {system.penalty:.3g} is so small beside K's entries that rounding holds the relative residual "
-            f"at {fit.residual:.1g}, above {TOLERANCE:g}. {cure if unscaled else 'Use a larger penalty.'}"
+            f"The penalty {system.penalty:.3g} is so small beside K's entries that rounding holds the relative "
+            f"residual at {fit.residual:.1g}, above {TOLERANCE:g}. {cure if unscaled else 'Use a larger penalty.'}"
         )
     elif unscaled and not operators.is_bilinear(system.kernel) and system.penalty < 1e-13 * system.solver.trace:
         warn(f"K's entries are so large beside the penalty {system.penalty:.3g} that rounding hides part of K. {cure}")
@@ -209,7 +210,7 @@ def fit_model(prepared: Prepared, choices: Choices) -> tuple[KernelRegression, J
             f"kernel must be positive semi-definite for regression, and {kernel!r} is indefinite. "
             "Use Gaussian(), for example."
         )
-    trial, origin = tuning.tune(job, kernel, preprocessor.inputs, bool(response.varies.any()))
+    trial, origin = tuning.tune(job, kernel, preprocessor, bool(response.varies.any()))
     system = trial.system
     fit = trial.fit
     _warn_of_limits(trial, prepared)
@@ -240,7 +241,7 @@ def fit_model(prepared: Prepared, choices: Choices) -> tuple[KernelRegression, J
         _known=known,
         _given_ranges=ranges,
         _training_or_none=training,
-        _fitted=fitted,
+        _fitted_or_none=fitted,
     )
     if system.solver.size <= memory.for_copy():
         model._workspace.keep(system.solver)  # saves building it again for the first standard error

@@ -78,7 +78,7 @@ def mean_squared_gradient(kernel: KernelLike, landmarks: Rows, coefficients: Arr
         return total
     expansion: Callable[[Rows], Array] = operators.Expansion(kernel, landmarks, coefficients)
     steps = _DIFFERENCE_STEP * rows.std(axis=0)
-    for column in np.flatnonzero(steps):
+    for column in np.flatnonzero(steps).tolist():
         move = np.eye(1, width, column) * steps[column]
         total[column] = np.sum(weights * ((expansion(rows + move) - expansion(rows - move)) / (2 * steps[column])) ** 2)
     return total

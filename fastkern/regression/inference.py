@@ -9,7 +9,7 @@ Satterthwaite's, as in Bell and McCaffrey (2002), in a form that needs only diag
 For a level of k rows that is k − 1, and for equal weights it is about the residual degrees of freedom.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def _gram_by_target(weights: Array, scales: Array) -> Array:
 
 
 def _own_cells(points: Points) -> Cells:
-    counts = (points.mass > 0) * 1.0
+    counts = (points.mass > 0).astype(np.float64)
     nothing = np.zeros(points.target.shape)
     return Cells(np.arange(len(counts)), counts, counts, nothing, nothing)
 
@@ -50,10 +50,9 @@ class _Sums(NamedTuple):
 
 def _sums(system: System, estimator: Estimator) -> _Sums:
     all_cells = system.sample.cells
-    # A dense solver's noise shares keep their digits however small they are.
-    least = system.resolution if system.resolution > 1e-11 else 0.0
+    least = system.least_noise_share
 
-    def add_up(points: Points, values: PointValues) -> tuple[Array, ...]:
+    def add_up(points: Points, values: PointValues) -> tuple[Any, ...]:
         assert isinstance(points.places, range)
         cells = _own_cells(points) if all_cells is None else all_cells.of(points.places)
         noise_share = cells.diagonal(values.noise_share)

@@ -5,8 +5,8 @@ randomized preconditioning for kernel ridge regression.
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,8 +25,17 @@ from fastkern.regression.solver import Choice, System
 from fastkern.regression.trend import Trend
 from fastkern.seeds import stream, uniform_rows
 
-_SEARCH_PASSES = 150  # a search does not go down to penalties that need more
-_SEARCH_ACCURACY = 2e-3
+
+class _Effort(NamedTuple):
+    passes: int  # for one solve
+    accuracy: float  # the best that a solve is taken to
+    probe_error: float  # the relative standard error, of a sum over the points' leverages, that is small enough
+    probes: int
+
+
+_SEARCH = _Effort(150, 2e-3, 0.02, 32)  # a search does not go down to penalties that need more passes
+_REPORT = _Effort(MOST_PASSES, 0.0, 0.005, 256)
+_MOST_PROBE_PASSES = 400
 _PROBE_ACCURACY = 0.02
 _CHECKED_ROWS = 16
 SMALL_TAIL = 0.03  # of the penalty; a Nyström fit that misses no more than this has the exact fit's best penalty
@@ -57,14 +66,24 @@ class IterativeSolver(ExactSolver):
     def size(self) -> int:
         return self.approximation.size + len(self.sample) ** 2 // 2 * self.unweighted.is_stored
 
-    def at(self, penalty: float, searching: bool = False) -> "IterativeSystem":
-        return IterativeSystem(self, penalty, searching)
+    def at(self, penalty: float) -> "IterativeSystem":
+        return IterativeSystem(self, penalty, _REPORT)
+
+    def tentatively_at(self, penalty: float) -> System:
+        return IterativeSystem(self, penalty, _REPORT._replace(passes=2 * _SEARCH.passes))
+
+    def _roughly_at(self, penalty: float) -> System:
+        return IterativeSystem(self, penalty, _SEARCH)
+
+    def diagonalise(self) -> None:
+        if isinstance(self.approximation, LowRank):
+            self.approximation.nystrom.diagonalise()
 
     def stand_in(self, penalty: float) -> System:
         approximation = self.approximation
         if isinstance(approximation, LowRank) and approximation.mean_tail <= SMALL_TAIL * penalty:
             return approximation.nystrom.at(penalty)
-        return self.at(penalty, searching=True)
+        return self._roughly_at(penalty)
 
     def search(self, criterion: str, guess: float) -> Choice:
         approximation = self.approximation
@@ -74,19 +93,18 @@ class IterativeSolver(ExactSolver):
                 return found._replace(system=self.at(found.system.penalty), judged=found.system)
             # The approximation cannot tell penalties far below its tail apart, and they are slow to solve with.
             guess = max(found.system.penalty, min(guess, approximation.mean_tail))
-        found = penalties.walk(partial(self.at, searching=True), criterion, guess, self.trace, *self.penalty_range())
+        found = penalties.walk(self._roughly_at, criterion, guess, self.trace, *self.penalty_range())
         return found._replace(system=self.at(found.system.penalty), judged=found.system)
 
 
 class IterativeSystem(ExactSystem):
     solver: IterativeSolver
     estimated = True
-    resolution = 1e-12
 
-    def __init__(self, solver: IterativeSolver, penalty: float, searching: bool) -> None:
-        """While `searching`, it works to fewer digits, and gives up sooner."""
+    def __init__(self, solver: IterativeSolver, penalty: float, effort: _Effort) -> None:
         super().__init__(solver, penalty)
-        self._searching = searching
+        self._effort = effort
+        self._passes = 0
 
     @cached_property
     def _precondition(self) -> Preconditioner:
@@ -96,10 +114,11 @@ class IterativeSystem(ExactSystem):
         vars(self).pop("_precondition", None)
 
     def _apply(self, V: Array) -> Array:
+        self._passes += 1
         return self.solver.detrended(self.solver.multiply(V) + self.penalty * V)
 
     def solve_to_residual(self, B: Array, allowed: Array) -> Array:
-        passes = _SEARCH_PASSES if self._searching else MOST_PASSES
+        passes = self._effort.passes
         try:
             return conjugate_gradients(self._apply, self._precondition, self.solver.detrended(B), allowed, passes)
         except ConvergenceError as error:
@@ -109,8 +128,7 @@ class IterativeSystem(ExactSystem):
             ) from None
 
     def solve(self, B: Array, accuracy: Array | float) -> Array:
-        if self._searching:
-            accuracy = np.maximum(accuracy, _SEARCH_ACCURACY)
+        accuracy = np.maximum(accuracy, self._effort.accuracy)
         # The error in R·b is at most the residual. For a smooth b, that must be far smaller than b itself.
         sizes = self.penalty * column_norms(self._precondition(B))
         return self.solve_to_residual(B, np.maximum(accuracy * sizes, 1e-11 * column_norms(B)))
@@ -139,9 +157,13 @@ class IterativeSystem(ExactSystem):
         def residualise(V: Array) -> Array:
             return self.penalty * self.solve_to_residual(V, _PROBE_ACCURACY * column_norms(np.sqrt(guess.slack) * V))
 
-        effort = probes.SEARCH if self._searching else probes.REPORT
+        def enough(error: float, count: int) -> bool:
+            effort = self._effort
+            return error <= effort.probe_error or count >= effort.probes or self._passes >= last_pass
+
+        last_pass = self._passes + _MOST_PROBE_PASSES
         rng = stream(self.solver.seed, "probes")
-        return probes.corrected_diagonals(residualise, self._precondition, guess, importance, effort, rng)
+        return probes.corrected_diagonals(residualise, self._precondition, guess, importance, enough, rng)
 
     def blocks(self, squared: bool) -> Blocks:
         return self._precondition.blocks(squared)

@@ -34,6 +34,7 @@ from fastkern.storage.schema import Record
 from fastkern.text import for_terminal, listed
 
 _RELEVANCE_ROWS = 5000
+_LEFT_OUT = "This needs the training data, which for_prediction() left out. Use the full model."
 
 
 class ColumnValues(NamedTuple):
@@ -72,13 +73,19 @@ class KernelRegression(Frozen):
     _known: Statistics = field(kw_only=True)
     _given_ranges: Ranges | None = field(kw_only=True)
     _training_or_none: Training | None = field(kw_only=True)
-    _fitted: RowArray | None = field(kw_only=True)  # fitted rows × targets
+    _fitted_or_none: RowArray | None = field(kw_only=True)  # fitted rows × targets
 
     @property
     def _training(self) -> Training:
         if self._training_or_none is None:
-            raise ValueError("This needs the training data, which for_prediction() left out. Use the full model.")
+            raise ValueError(_LEFT_OUT)
         return self._training_or_none
+
+    @property
+    def _fitted(self) -> RowArray:
+        if self._fitted_or_none is None:
+            raise ValueError(_LEFT_OUT)
+        return self._fitted_or_none
 
     @cached_property
     def _workspace(self) -> Workspace:
@@ -130,12 +137,11 @@ class KernelRegression(Frozen):
     def mean(self) -> float | Array:
         """y's weighted mean, or 0 with center=False."""
         response = self._function.response
-        return read_only(response.scalar(response.mean))  # type: ignore[no-any-return]
+        return read_only(response.scalar(response.mean))
 
     @property
     def fitted(self) -> RowArray:
         """f at the fitted rows."""
-        assert self._training is not None
         return self._function.response.shaped(self._fitted)
 
     @property
@@ -154,7 +160,8 @@ class KernelRegression(Frozen):
         """The preprocessed points that carry the coefficients. In an exact fit, the fitted rows."""
         if not self._has_a_landmark_for_each_row:
             return self._function.landmarks
-        return read_only(self._training.of_points(self._training.sample.table.whole()))  # type: ignore[no-any-return]
+        rows: Rows = self._training.of_points(self._training.sample.table.whole())
+        return read_only(rows)
 
     @property
     def dual_coefficients(self) -> Array:
@@ -162,20 +169,20 @@ class KernelRegression(Frozen):
         function = self._function
         response = function.response
         if not self._has_a_landmark_for_each_row:
-            return read_only(response.shaped(function.coefficients * response.unit))  # type: ignore[no-any-return]
+            return read_only(response.shaped(function.coefficients * response.unit))
         training = self._training
         sample = training.sample
         if function.landmarks.shape != (len(sample), sample.table.width):
             # A few other landmarks stood for the points. The dual of any exact fit is weight·residual/λ.
             residuals = self.residuals.reshape(len(training), -1)
-            return read_only(response.shaped(training.weights * residuals / self.penalty))  # type: ignore[no-any-return]
+            return read_only(response.shaped(training.weights * residuals / self.penalty))
         everyone = slice(None)
         dual = function.coefficients if sample.owners is None else function.coefficients[sample.owners]
         dual = sample.shares(everyone) * dual + np.sqrt(sample.weights) * sample.deviations(everyone) / self.penalty
         if training.originals is not None:
             totals = training.of_observations(sample.weights)
             dual = training.of_observations(dual) * training.weights / np.where(totals > 0, totals, 1.0)
-        return read_only(response.shaped(dual * response.unit))  # type: ignore[no-any-return]
+        return read_only(response.shaped(dual * response.unit))
 
     @cached_property
     def _r2(self) -> Array:
@@ -196,7 +203,7 @@ class KernelRegression(Frozen):
     @property
     def r2(self) -> float | Array:
         """1 − var(residuals)/var(y), weighted. It is 1 for a constant y."""
-        return read_only(self._function.response.scalar(self._r2))  # type: ignore[no-any-return]
+        return read_only(self._function.response.scalar(self._r2))
 
     @cached_property
     def _validated(self) -> tuple[Array, float, bool]:
@@ -216,7 +223,7 @@ class KernelRegression(Frozen):
         """
         response = self._function.response
         mse = self._validated[0] / response.total_weight * response.unit**2
-        return read_only(response.scalar(mse))  # type: ignore[no-any-return]
+        return read_only(response.scalar(mse))
 
     @property
     def effective_df(self) -> float:
@@ -642,7 +649,7 @@ class KernelRegression(Frozen):
         small = self.preprocessor.width <= math.isqrt(memory.budget())
         ranges = self._ranges if small and self._training_or_none is not None else self._given_ranges
         return replace(
-            self, _known=known, _settings=settings, _given_ranges=ranges, _training_or_none=None, _fitted=None
+            self, _known=known, _settings=settings, _given_ranges=ranges, _training_or_none=None, _fitted_or_none=None
         )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -663,7 +670,7 @@ class KernelRegression(Frozen):
 
     def to_record(self) -> Record:
         """The model as the flat fields of its file."""
-        own = {"kernel": self.kernel, "penalty": self.penalty, "fitted": self._fitted}
+        own = {"kernel": self.kernel, "penalty": self.penalty, "fitted": self._fitted_or_none}
         parts = (self._function, self._given_ranges, self._training_or_none)
         return own | self._settings._asdict() | self._known._asdict() | recording.of_parts(*parts)
 
@@ -679,7 +686,7 @@ class KernelRegression(Frozen):
             _known=Statistics(*(record[name] for name in Statistics._fields)),
             _given_ranges=None if record["least"] is None else records.build(Ranges, record),
             _training_or_none=recording.to_training(record, preprocessor, index),
-            _fitted=record["fitted"],
+            _fitted_or_none=record["fitted"],
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -167,6 +167,9 @@ class LandmarkSolver(Solver):
         self._unrotated = None
         return Spectrum(features.rotated(rotation), np.maximum(values, 0.0))
 
+    def diagonalise(self) -> None:
+        _ = self.spectrum
+
     def ridge(self, penalty: float) -> tuple[Features, Callable[[Array], Array]]:
         """Features, and a function that divides by their Gram matrix plus the penalty."""
         if self._unrotated is not None and penalty > _TINY * self.covered:
@@ -224,7 +227,7 @@ class LandmarkSolver(Solver):
 class LandmarkSystem(System):
     solver: LandmarkSolver
     works_by_block = True
-    resolution = 1e-10
+    least_noise_share = 1e-10
 
     def fit(self) -> Fit:
         features, divide = self.solver.ridge(self.penalty)
@@ -288,7 +291,7 @@ class LandmarkSystem(System):
         def factor(points: Points) -> Array:
             return np.hstack([leading(points) * scales, leading.trend.basis(points)])
 
-        return FactoredBlocks(factor, self.resolution, 2 * self.solver.size, kept + self.trend.rank)
+        return FactoredBlocks(factor, self.least_noise_share, 2 * self.solver.size, kept + self.trend.rank)
 
     def variances(self, posterior: bool, rough: bool = False) -> Callable[[Rows, Indices | None], Array]:
         features, values = self.solver.spectrum

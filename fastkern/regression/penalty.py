@@ -25,7 +25,9 @@ _FITS_AT_ONCE = 128
 
 def grid(low: float, high: float) -> Array:
     """Penalties from `high` down to about `low`, in increasing order."""
-    count = max(1, round(_PER_DECADE * math.log10(high / low)))
+    if not (low > 1e-300 and high < 1e300):
+        raise ValueError("The kernel's values are too far from 1 to search for a penalty in float64. Rescale X.")
+    count = max(1, round(_PER_DECADE * (math.log10(high) - math.log10(low))))
     return np.asarray(high * 10.0 ** (np.arange(-count, 1) / _PER_DECADE))
 
 

@@ -55,7 +55,7 @@ def nearest_points(sample: Sample, kernel: KernelLike, count: int, seed: int) ->
 
 
 def guess_penalty(sample: Sample, kernel: KernelLike, criterion: str, seed: int) -> float:
-    """The best penalty for a few of the points. It is about the ratio of noise to signal, so it changes little with n."""
+    """The best penalty for a few of the points. As a ratio of noise to signal, it changes little with n."""
     n = len(sample)
     size = min(_PILOT, max(n // 3, 30))
     if is_narrow(sample, kernel, seed):  # scattered points would have no neighbours

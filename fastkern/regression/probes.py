@@ -7,7 +7,6 @@ points that matter most are solved for exactly.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +17,6 @@ from fastkern.regression.approximations import Guess
 _STRATA = (0.25, 0.5, 0.75, 0.9, 0.97)  # quantiles of doubt, between which points share a correction
 _EXACT_ENOUGH = 0.004  # a mean doubt that needs no correction
 _PROBES = 8  # in each round, and as many exact points
-
-
-class Effort(NamedTuple):
-    error: float  # the relative standard error, of a sum over the points, at which to stop
-    rounds: int
-
-
-SEARCH = Effort(0.02, 4)
-REPORT = Effort(0.005, 32)
 
 
 def _pooled(deviations: Array, noise: Array, strata: list[Indices], importance: Array) -> tuple[Array, float]:
@@ -53,10 +43,13 @@ def corrected_diagonals(
     precondition: Callable[[Array], Array],
     guess: Guess,
     importance: Array,
-    effort: Effort,
+    enough: Callable[[float, int], bool],
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """The slack and the noise share. `residualise` applies R, and `importance` is each point's part in the result."""
+    """The slack and the noise share. `residualise` applies R, and `importance` is each point's part in the result.
+
+    It stops once `enough(the relative standard error of that result, the number of probes)`.
+    """
     n = len(importance)
     importance = importance / (importance.sum() or 1.0)
     doubt = guess.doubt[:, 0]
@@ -93,7 +86,7 @@ def corrected_diagonals(
         means = sums[0] / probes
         noise = (sums[1] / probes - means**2) / (probes - 1)
         pooled, error = _pooled(means, noise, strata, importance)
-        if error <= effort.error or probes >= effort.rounds * _PROBES or len(exact) == n:
+        if enough(error, probes) or len(exact) == n:
             break
 
     growth = np.maximum(1 + pooled, 0.1)[:, None]

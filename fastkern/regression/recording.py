@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkern.arrays import Array, dense
+from fastkern.arrays import Array, dense, equal_rows
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.data.ranges import Ranges
 from fastkern.data.table import Table
@@ -46,14 +46,9 @@ def _of_training(training: Training | None, function: Function) -> Record:
     sample = training.sample
     table = sample.table
     points = table.whole() if table.sparse or table.checked else table.map(dense, table.width)
-    are_landmarks = points.shape == function.landmarks.shape and np.array_equal(
-        getattr(points, "indices", points), getattr(function.landmarks, "indices", function.landmarks)
-    )
     return {
         "dropped": training.dropped,
-        "points": None
-        if are_landmarks and (not table.sparse or np.array_equal(points.data, function.landmarks.data))
-        else points,
+        "points": None if equal_rows(points, function.landmarks) else points,
         "levels": sample.levels,
         "y": sample.y,
         "observation_weights": sample.weights,
@@ -66,7 +61,7 @@ def _of_training(training: Training | None, function: Function) -> Record:
 
 def of_parts(function: Function, ranges: Ranges | None, training: Training | None) -> Record:
     response = function.response
-    record = {
+    record: Record = {
         "landmarks": function.landmarks,
         "coefficients": function.coefficients,
         "intercepts": function.intercepts,

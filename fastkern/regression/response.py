@@ -24,11 +24,11 @@ class Response(Frozen):
     total_weight: float
     varies: Mask
 
-    def shaped(self, values: Any) -> Any:
+    def shaped(self, values: Array) -> Array:
         """Drop the last axis, which runs over the targets, if y was a vector."""
         return values[..., 0] if self.is_vector else values
 
-    def scalar(self, values: Array) -> Any:
+    def scalar(self, values: Array) -> float | Array:
         return float(values[0]) if self.is_vector else values
 
 

@@ -42,10 +42,13 @@ class Cells(NamedTuple):
     shifts: Array  # the mean deviation
     scatters: Array  # and the variance of the deviations
 
+    def run(self, cells: slice) -> "Cells":
+        return self._make(part[cells] for part in self)
+
     def of(self, places: range) -> "Cells":
         """The cells of some consecutive points, counting from the first of them."""
         first, last = self.points.searchsorted([places.start, places.stop])
-        some = Cells(*(part[first:last] for part in self))
+        some = self.run(slice(first, last))
         return some._replace(points=some.points - places.start)
 
     def diagonal(self, of_points: Array) -> Array:
@@ -73,7 +76,7 @@ def squared_errors(cells: Cells | None, residuals: Array, slack: Array) -> Array
         return _loss_sums(residuals * residuals, slack)
     total = np.zeros((2, *residuals.shape[1:]))
     for run in slices(len(cells.points), _RUN_VALUES // residuals[0].size):
-        some = Cells(*(part[run] for part in cells))
+        some = cells.run(run)
         total += _loss_sums(some.squares(residuals), some.diagonal(slack))
     return total
 
@@ -139,8 +142,9 @@ class Sample(Frozen):
         """Each one's share of its point's mass, as a column."""
         weights = np.asarray(self.weights[observations])
         if self.owners is None:
-            return (weights > 0) * 1.0
-        return np.divide(weights, self.mass[self.owners[observations]], out=np.zeros(weights.shape), where=weights > 0)
+            return (weights > 0).astype(np.float64)
+        mass = self.mass[self.owners[observations]]
+        return np.asarray(np.divide(weights, mass, out=np.zeros(weights.shape), where=weights > 0))
 
     def deviations(self, observations: slice | Indices) -> Array:
         """√weight times the part of y that differs within a point, which no function of x can fit."""

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class System(ABC):
 
     estimated = False  # its leverages are not exact
     works_by_block = False  # its variances are cheap for any block of rows, on any thread
-    resolution = 0.0  # the noise share, as a part of the largest, under which it may be rounding
+    least_noise_share = 0.0  # under which one may be rounding. An exact solver keeps their digits at any size.
 
     def __init__(self, solver: "Solver", penalty: float) -> None:
         self.solver = solver
@@ -102,7 +102,7 @@ class System(ABC):
         """Give back the memory that could be filled again."""
 
     def sum_over_points(
-        self, estimator: Estimator, function: Callable[[Points, PointValues], tuple[Array, ...]]
+        self, estimator: Estimator, function: Callable[[Points, PointValues], tuple[Any, ...]]
     ) -> tuple[Array, ...]:
         at = estimator.at
         sizes = {"extra": estimator.row_values, "fixed": estimator.fixed_values}
@@ -113,7 +113,7 @@ class System(ABC):
         """The validation that leaves out one observation at a time."""
         cells = self.sample.cells
 
-        def add_up(points: Points, values: PointValues) -> tuple[Array, ...]:
+        def add_up(points: Points, values: PointValues) -> tuple[Any, ...]:
             assert isinstance(points.places, range)
             errors = squared_errors(cells and cells.of(points.places), values.residuals[:, None], values.slack)
             slack = values.slack[points.mass > 0]
@@ -155,14 +155,14 @@ class System(ABC):
         """For each target: the residual sum of squares, over the trace of R²."""
         cells = self.sample.cells
 
-        def add_up(points: Points, values: PointValues) -> tuple[Array, ...]:
+        def add_up(points: Points, values: PointValues) -> tuple[Any, ...]:
             assert isinstance(points.places, range)
             errors = squared_errors(cells and cells.of(points.places), values.residuals[:, None], values.slack)
             shares = values.noise_share[points.mass > 0]
             return errors[1, 0], shares.sum(), np.array(len(shares))
 
         rss, shares, points = self.sum_over_points(self.estimator(None), add_up)
-        return np.asarray(rss / max(shares + (self.sample.size - points), np.finfo(float).tiny))
+        return np.asarray(rss / np.maximum(shares + (self.sample.size - points), np.finfo(float).tiny))
 
     def left_out(self, observations: Indices) -> tuple[Array, Array]:
         """For observations with a positive weight: the error in predicting each from the others, and its slack.
@@ -207,6 +207,13 @@ class Solver(ABC):
     @abstractmethod
     def search(self, criterion: str, guess: float) -> Choice:
         """The penalty with the least "loo" or "gcv" loss. Those that cannot scan all penalties start from `guess`."""
+
+    def diagonalise(self) -> None:  # noqa: B027
+        """Find any spectrum that reports rest on. Their bits then do not depend on which came first."""
+
+    def tentatively_at(self, penalty: float) -> System:
+        """The same, but it soon raises ConvergenceError if the penalty is slow to solve with."""
+        return self.at(penalty)
 
     def stand_in(self, penalty: float) -> System | None:
         """A cheaper system whose loss is good enough to compare fits by, if there is one."""

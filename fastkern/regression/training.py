@@ -207,7 +207,7 @@ def prepare(X: TableLike, y: TableLike, weights: VectorLike | None, cluster: Any
 
 
 def _own_table(raw: Table, preprocessor: Preprocessor, collapsed: bool) -> tuple[Table, bool]:
-    """The preprocessed points, safe from the caller's later changes if they can be, and whether an exact fit can run."""
+    """The preprocessed points, copied if there is room, and whether an exact fit can run."""
     encoded = preprocessor.apply(raw)
     values = len(raw) * encoded.row_values
     if not raw.on_dask and values <= (memory.for_structure() if collapsed else memory.for_copy() / 2):

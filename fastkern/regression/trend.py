@@ -62,7 +62,7 @@ class Trend:
         return int(self.root.shape[1])
 
     def linear(self, rows: Rows) -> Array:
-        if self.middle is None:
+        if self.middle is None or self.rate is None:
             return np.zeros((len(rows), 0))
         return np.hstack([np.ones((len(rows), 1)), (dense(rows) - self.middle) * self.rate])
 

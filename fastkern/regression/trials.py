@@ -88,11 +88,10 @@ def _tuned(job: Job, solver: Solver, is_exact: bool, guess: float) -> Trial:
 
 def _exact(job: Job, kernel: KernelLike) -> Trial:
     sample = job.sample
+    is_small = len(sample) <= MOST_SCANNED and planning.dense_fits(len(sample), 0)
     if not isinstance(job.penalty, str):
         guess = job.penalty
-    elif (
-        len(sample) <= MOST_SCANNED and planning.dense_fits(len(sample), 0) or planning.spans_by_columns(sample, kernel)
-    ):
+    elif is_small or planning.spans_by_columns(sample, kernel):
         guess = 1.0  # every penalty will be scanned
     else:
         guess = planning.guess_penalty(sample, kernel, job.penalty, job.seed)

@@ -12,6 +12,7 @@ import numpy as np
 from fastkern import memory
 from fastkern.arrays import Array, Indices
 from fastkern.bandwidth import rules
+from fastkern.data.preprocessing import Preprocessor
 from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike, Radial, rule_of
 from fastkern.regression import column_scales, fine_structure
@@ -189,8 +190,8 @@ def _start(job: Job, kernel: KernelLike, quiet: bool) -> rules.Resolved:
     return rules.resolve(table, kernel, landmarks, job.seed, repeats, quiet)
 
 
-def tune(job: Job, kernel: KernelLike, inputs: Indices, y_varies: bool) -> tuple[Trial, str | None]:
-    """The fit, and where its bandwidth came from. `inputs` has the column of X behind each preprocessed column."""
+def tune(job: Job, kernel: KernelLike, preprocessor: Preprocessor, y_varies: bool) -> tuple[Trial, str | None]:
+    """The fit, and where its bandwidth came from."""
     sample = job.sample
     rule = rule_of(kernel)
     resolved = _start(job, kernel, quiet=rule in ("auto", "learned"))
@@ -204,6 +205,7 @@ def tune(job: Job, kernel: KernelLike, inputs: Indices, y_varies: bool) -> tuple
     if best.kernel == kernel:
         origin = "auto: max-variance"
     if rule == "learned":
+        inputs = preprocessor.inputs
         if inputs.min() < inputs.max() and sample.size >= _LEAST_TO_LEARN:
             best = _learned(search, best, inputs)
         origin = "learned" if isinstance(best.kernel.bandwidth, tuple) else f"{origin}; learning gained too little"

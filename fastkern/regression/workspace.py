@@ -43,6 +43,7 @@ class Workspace:
         conditions = self._conditions(vectors)
         held = self._solver
         if held is not None and held[0] == conditions:
+            held[1].diagonalise()
             return held[1]
         del held
         self._solver = None
@@ -52,6 +53,7 @@ class Workspace:
             solver = plan(sample, self._kernel, trend, self._planned_penalty, self._seed, vectors)
         else:
             solver = LandmarkSolver.build(sample, self._kernel, self._landmarks, trend)
+        solver.diagonalise()
         self._solver = (conditions, solver)
         return solver
 

@@ -33,7 +33,7 @@ class Estimator(BaseEstimator):
     }
 
     def _store(self, given: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in given.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
 
     def _seed(self) -> int:
         state = self.random_state
@@ -137,7 +137,8 @@ def _named_kernel(name: str, gamma: float, degree: float, coef0: float) -> Kerne
     if name in _RADIAL:
         return Polynomial(1, 0.0, 1.0)  # with gamma=0, every entry is 1
     values = {"gamma": gamma, "degree": degree, "coef0": coef0}
-    return partial(_pairwise, metric=name, **{key: values[key] for key in KERNEL_PARAMS[name]})
+    parameters: dict[str, Any] = {key: values[key] for key in KERNEL_PARAMS[name]}
+    return partial(_pairwise, metric=name, **parameters)
 
 
 def _pairwise(X: Array, Y: Array, **parameters: Any) -> Any:

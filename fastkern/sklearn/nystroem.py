@@ -112,7 +112,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Namesake):
             raise ValueError(f"gamma={self.gamma!r} needs at least two rows, but X has 1 sample")
 
         def read_points(points: TableLike) -> Rows:
-            return numeric_table(points, "landmarks", like=table).whole()
+            rows: Rows = numeric_table(points, "landmarks", like=table).whole()
+            return rows
 
         wanted = self._count(len(table)) if self.landmarks is None else self.landmarks
         asked = requested(wanted, table, read_points, np.zeros(0, np.intp))

@@ -34,7 +34,7 @@ def _members(kind: str, record: Record) -> dict[str, Any]:
         )
     record = materialised(record)
     schema.check(kind, record)
-    members = {}
+    members: dict[str, Any] = {}
     values = {
         "kernel": {"name": type(kernel).__name__} | {part.name: getattr(kernel, part.name) for part in fields(kernel)}
     }
@@ -47,8 +47,8 @@ def _members(kind: str, record: Record) -> dict[str, Any]:
             members[name] = value
         elif name != "kernel":
             values[name] = value
-    arrays = [name for name in members if "." not in name]
-    header = {"format": FORMAT, "kind": kind, "values": values, "arrays": arrays, "sparse": sparse}
+    shapes = {name: array.shape for name, array in members.items()}
+    header = {"format": FORMAT, "kind": kind, "values": values, "arrays": shapes, "sparse": sparse}
     return members | {_HEADER: np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)}
 
 
@@ -91,7 +91,9 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
         shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
         declared = math.prod(shape) * dtype.itemsize
         if declared > min(member.file_size, os.path.getsize(archive.filename or "")):
-            raise ValueError(f"it declares an array of {memory.size_text(declared / 8)}, more than it holds")
+            raise ValueError(
+                f"it is damaged: it declares an array of {memory.size_text(declared / 8)}, more than it holds"
+            )
         stream.seek(0)
         return np.lib.format.read_array(stream, allow_pickle=False)
 
@@ -113,10 +115,12 @@ def _read_archive(archive: zipfile.ZipFile) -> tuple[str, Record]:
     record = {name: _with_tuples(value) for name, value in header["values"].items()}
     parameters = dict(record["kernel"])
     record["kernel"] = KERNELS[parameters.pop("name")](**parameters)
-    for name in header["arrays"]:
+    for name, shape in header["arrays"].items():
         record[name] = _read_array(archive, name)
+        if record[name].shape != tuple(shape):
+            raise ValueError(f"it is damaged: {name!r} does not have the shape that it was saved with")
     for name, width in header["sparse"].items():
-        data, indices, indptr = (_read_array(archive, f"{name}.{part}") for part in _SPARSE_PARTS)
+        data, indices, indptr = (record.pop(f"{name}.{part}") for part in _SPARSE_PARTS)
         record[name] = SparseRows(data, indices, indptr, width)
     return header["kind"], record
 

@@ -182,8 +182,8 @@ def _implied_sizes(kind: str, record: Record, sizes: dict[str, int]) -> list[tup
 
 
 def _is_sound(rows: SparseRows) -> bool:
-    arrays = (rows.data, rows.indices, rows.indptr)
-    if [(part.dtype, part.ndim) for part in arrays] != [(np.float64, 1), (np.intp, 1), (np.intp, 1)]:
+    arrays = ((rows.data, np.float64), (rows.indices, np.intp), (rows.indptr, np.intp))
+    if any(part.dtype != dtype or part.ndim != 1 for part, dtype in arrays):
         return False
     if not len(rows.indptr) or rows.indptr[0] != 0 or not rows.indptr[-1] == len(rows.data) == len(rows.indices):
         return False
