@@ -7,7 +7,7 @@ import shutil
 
 from bench.report import PICTURES, ROOT, setting
 
-SUITES = ("targets", "sweep", "machine", "large", "growth", "coverage")
+SUITES = ("targets", "sweep", "cliffs", "accuracy", "machine", "large", "growth", "coverage")
 DOCS = ROOT / "docs"
 
 

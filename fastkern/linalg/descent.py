@@ -7,7 +7,7 @@ where it starts. A parabola through those three then refines it.
 import math
 from collections.abc import Callable
 
-_FLAT = 0.001  # a fall that is not worth another value
+_FLAT = 0.002  # a fall that is not worth another value
 _SHARP = 0.3  # a second difference beyond which a parabola is a poor model
 _LONGEST_STEP = 4
 
@@ -49,22 +49,22 @@ def _next_between(xs: list[float], values: dict[float, float]) -> float | None:
     return vertex if abs(vertex - best) > 0.02 else None
 
 
-def descend(function: Callable[[float], float], start: float, low: int, high: int) -> float:
-    """A point between `low` and `high` whose value is within about 0.002 of a minimum, and has been evaluated.
+def descend(function: Callable[[float], float], start: float, low: int, high: int, first_step: int = 1) -> float:
+    """A point between `low` and `high` whose value is within about 0.004 of a minimum, and has been evaluated.
 
-    The function may be infinite at low points, which also cost the most, so those are visited last.
+    The function may be infinite at low points. Where those also cost the most, the first step should be upward.
     """
     values: dict[float, float] = {}
-    trial: float | None = min(max(round(start), low), high - 1)
+    trial: float | None = min(max(round(start), low + 1), high - 1)
     while trial is not None and trial not in values:
         values[trial] = function(trial)
         xs = sorted(values)
         best = min(xs[::-1], key=values.__getitem__)
         position = xs.index(best)
-        if len(xs) == 1:
-            trial = best + 1
-        elif math.isinf(values[best]):
-            trial = best + _LONGEST_STEP / 2
+        if math.isinf(values[best]):
+            trial = best + _LONGEST_STEP // 2
+        elif len(xs) == 1:
+            trial = best + first_step
         elif position == len(xs) - 1:
             trial = _next_outward(xs, values)
         elif position == 0:

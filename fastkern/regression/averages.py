@@ -17,7 +17,7 @@ from fastkern.data.ranges import Ranges
 from fastkern.data.table import add_in_place
 from fastkern.errors import ConvergenceError, warn
 from fastkern.linalg.products import matmul
-from fastkern.regression import cautions
+from fastkern.regression import cautions, planning
 from fastkern.regression.effects import Effects
 from fastkern.regression.function import Function
 from fastkern.regression.inference import Spread, clustered_spread, independent_spread
@@ -144,11 +144,13 @@ def _debiased_penalties(solver: Solver, fitted_penalty: float) -> list[float]:
     return [wanted, fitted_penalty, _UNDERSMOOTHING * fitted_penalty]
 
 
-def _estimate(solver: Solver, model: Fitted, request: Request) -> tuple[System, Estimator, Mask, Array]:
+def _estimate(solver: Solver, model: Fitted, request: Request, vectors: int) -> tuple[System, Estimator, Mask, Array]:
     """The system that was solved, its estimator, which effects it cannot identify, and their units."""
     penalties = [model.penalty]
     if request.debias:
         penalties = _debiased_penalties(solver, model.penalty)
+    solver = planning.for_errors(solver, penalties[0], vectors)
+    if request.debias:
         solver = solver.with_trend(Trend.of(solver.sample, trend_frame(model.preprocessor, model.ranges)))
     functionals, units = _functionals(solver, request)
     unidentified = cautions.unidentified(solver.trend, functionals.on_trend)
@@ -208,8 +210,8 @@ def _describe_method(request: Request, system: System, fitted_penalty: float) ->
     return f"{estimates}; {errors}{', from estimated leverages' if system.estimated else ''}."
 
 
-def average_effects(solver: Solver, model: Fitted, request: Request) -> AverageEffects:
-    system, estimator, unidentified, units = _estimate(solver, model, request)
+def average_effects(solver: Solver, model: Fitted, request: Request, vectors: int) -> AverageEffects:
+    system, estimator, unidentified, units = _estimate(solver, model, request, vectors)
     if request.clusters is None:
         spread = independent_spread(system, estimator, request.robust)
     else:

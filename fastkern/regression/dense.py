@@ -25,8 +25,11 @@ from fastkern.regression.exact import ExactSolver, ExactSystem
 from fastkern.regression.sample import Sample
 from fastkern.regression.solver import Choice, Validation
 from fastkern.regression.trend import Trend
+from fastkern.seeds import stream
 
 _RESOLUTION = 1e-13  # of the eigenvalues of a cluster's block
+_LEAST_EXTRAPOLATED = 3000  # points
+_STEEPEST_FALL = 0.05  # of the best penalty, when the points double
 MOST_SCANNED = 600  # points whose spectrum costs no more than a walk over a few penalties
 
 
@@ -88,24 +91,41 @@ class DenseSolver(ExactSolver):
         values = values[self.trend.rank :]
         low, high = self.penalty_range(max(values.max(initial=0.0), penalties.LOWEST * self.trace))
         grid = penalties.grid(max(low, -4 * values.min(initial=0.0)), high)
-        kept = grid / (np.maximum(values, 0.0)[:, None] + grid)  # what R keeps of each direction
-        slack = matmul(vectors * vectors, kept) * (self.trend_leverages < 1)
         moments = matmul(vectors.T, self.roots * self.points.target)
         nothing = np.zeros((1, self.sample.targets))
-        left_out, rss = penalties.scan(self.sample.cells, vectors, -kept, moments, nothing, slack)
-        weighted = slack[self.points.mass[:, 0] > 0]
-        free = weighted.sum(axis=0) + (self.sample.size - len(weighted))
-        losses = Validation(left_out, rss, self.sample.size - free, free).loss(criterion)
-        best, loss, limit = penalties.least_loss(grid, losses)
+
+        def losses_at(grid: Array) -> Array:
+            kept = grid / (np.maximum(values, 0.0)[:, None] + grid)  # what R keeps of each direction
+            slack = matmul(vectors * vectors, kept) * (self.trend_leverages < 1)
+            left_out, rss = penalties.scan(self.sample.cells, vectors, -kept, moments, nothing, slack)
+            weighted = slack[self.points.mass[:, 0] > 0]
+            free = weighted.sum(axis=0) + (self.sample.size - len(weighted))
+            return Validation(left_out, rss, self.sample.size - free, free).loss(criterion)
+
+        best, loss, limit = penalties.least_loss(grid, losses_at, self.sample.targets)
         return Choice(self.at(best), loss, limit)
 
+    def _extrapolated_guess(self, criterion: str, guess: float) -> float:
+        """Follow the best penalty from a quarter of the points to a half. Both cost less than one step on all."""
+        best = [guess]
+        for share in (4, 2):
+            part = self.sample.draw(len(self.sample) // share, stream(0, "pilot"))
+            best.append(DenseSolver(part, self.kernel, Trend.of(part))._walk(criterion, best[-1]).system.penalty)
+        return best[2] * min(max(best[2] / best[1], _STEEPEST_FALL), 1.0)
+
+    def _walk(self, criterion: str, guess: float) -> Choice:
+        """A guess from fewer points tends to be too high, so the first step is downward."""
+        return penalties.walk(self.at, criterion, guess, self.trace, self.penalty_range(), first_step=-1)
+
     def search(self, criterion: str, guess: float) -> Choice:
-        if len(self.sample) <= MOST_SCANNED:
-            found = self.scan(criterion)
-            if self.sample.clusters is None or criterion == "gcv":
-                return found
-            guess = found.system.penalty
-        return penalties.walk(self.at, criterion, guess, self.trace, *self.penalty_range())
+        if len(self.sample) >= _LEAST_EXTRAPOLATED:
+            return self._walk(criterion, self._extrapolated_guess(criterion, guess))
+        if len(self.sample) > MOST_SCANNED:
+            return self._walk(criterion, guess / 2)
+        found = self.scan(criterion)
+        if self.sample.clusters is None or criterion == "gcv":
+            return found
+        return self._walk(criterion, found.system.penalty)
 
 
 class DenseSystem(ExactSystem):
@@ -130,7 +150,7 @@ class DenseSystem(ExactSystem):
     def release(self) -> None:
         vars(self).pop("_factor", None)
 
-    def solve(self, B: Array, accuracy: Array | float) -> Array:
+    def solve(self, B: Array, accuracy: float) -> Array:
         return self.solver.detrended(self._factor.solve(self.solver.detrended(B)))
 
     def solve_to_residual(self, B: Array, allowed: Array) -> Array:

@@ -21,9 +21,8 @@ from fastkern.regression.solver import Estimator, Fit, Functionals, PointValues,
 from fastkern.regression.trend import Trend
 
 TOLERANCE = 1e-8  # on the relative residual of a fit
-_ESTIMATE_ACCURACY = 1e-7
-_CORRECTION_ACCURACY = 1e-5  # about the share of a standard error by which it can move an estimate
-_WEIGHT_ACCURACY = 2e-3  # the weights a serve only the standard errors
+_RESIDUAL_ACCURACY = 1e-7
+_ROUGH_ACCURACY = 1e-3
 
 
 class ExactSolver(Solver):
@@ -72,7 +71,7 @@ class ExactSystem(System):
         self.target = solver.roots * solver.points.target
 
     @abstractmethod
-    def solve(self, B: Array, accuracy: Array | float) -> Array:
+    def solve(self, B: Array, accuracy: float) -> Array:
         """R·B/λ, each column to about that relative accuracy."""
 
     @abstractmethod
@@ -85,19 +84,14 @@ class ExactSystem(System):
 
     @cached_property
     def solution(self) -> Array:
-        return self.solve(self.target, _ESTIMATE_ACCURACY)
-
-    def _start(self) -> Array | None:
-        """A solution that is at hand already, or is cheap."""
-        solution: Array | None = vars(self).get("solution")
-        return solution
+        return self.solve(self.target, _RESIDUAL_ACCURACY)
 
     def fit(self) -> Fit:
         """Refines its solution against the true residual, for as long as that falls."""
         solver = self.solver
         residual = right_side = solver.detrended(self.target)
         norms = np.maximum(column_norms(right_side), np.finfo(float).tiny)
-        step = self._start()
+        step = vars(self).get("solution")  # a search may have left one
         solution = np.zeros(right_side.shape)
         best: Fit | None = None
         for _ in range(4):
@@ -147,21 +141,27 @@ class ExactSystem(System):
         """With p the trend's weights, a = p + R·(h − K·p)/λ. The correction adds R·a."""
         if functionals is None:
             return self._stored(self.target[:0], self.solution, self.target[:, :0])
-        targets = self.sample.targets
         weights = self._trend_weights(functionals.on_trend)
         sides = np.hstack([self.target, self.solver.roots * functionals.on_landmarks])
+        y = np.s_[:, : self.sample.targets]
+        h = np.s_[:, self.sample.targets :]
         if functionals.on_trend.any():
-            sides[:, targets:] -= self.solver.multiply(weights)
-        # The estimates come from the solution for y, so only that one needs many digits.
-        accuracy = np.where(np.arange(sides.shape[1]) < targets, _ESTIMATE_ACCURACY, _WEIGHT_ACCURACY)
-        solved = self.solve(sides, accuracy)
-        solution = solved[:, :targets].copy()
+            sides[h] -= self.solver.multiply(weights)
+        # The solves are rough. What they leave unsolved corrects the estimates, whose error is then of second order.
+        solved = self.solve(sides, _ROUGH_ACCURACY)
+        estimates = matmul(weights.T, self.target) + matmul(sides[h].T, solved[y])
+        unsolved = self.solver.detrended(sides - self.solver.multiply(solved) - self.penalty * solved)
+        del sides
+        weights += solved[h]
+        estimates += matmul(solved[h].T, unsolved[y])
         if functionals.corrected:
-            allowed = np.maximum(accuracy, _CORRECTION_ACCURACY) * column_norms(solved)
-            solved += self.penalty * self.solve_to_residual(solved, allowed)
-        estimates = matmul(weights.T, self.target) + matmul(sides[:, targets:].T, solved[:, :targets])
-        weights += solved[:, targets:]
-        del sides, solved
+            again = self.penalty * self.solve_to_residual(solved, _ROUGH_ACCURACY * column_norms(solved))
+            weights += again[h]
+            estimates += self.penalty * matmul(solved[h].T, solved[y])
+            estimates += matmul(again[h].T, unsolved[y]) + matmul(unsolved[h].T, again[y])
+            del again
+        solution = solved[y].copy()
+        del solved, unsolved
         return self._stored(estimates, solution, weights)
 
     def energies(self, B: Array) -> Array:

@@ -34,7 +34,7 @@ class _Effort(NamedTuple):
 
 
 _SEARCH = _Effort(150, 2e-3, 0.02, 32)  # a search does not go down to penalties that need more passes
-_REPORT = _Effort(MOST_PASSES, 0.0, 0.005, 256)
+_REPORT = _Effort(MOST_PASSES, 0.0, 0.008, 128)
 _MOST_PROBE_PASSES = 400
 _PROBE_ACCURACY = 0.02
 _CHECKED_ROWS = 16
@@ -85,7 +85,8 @@ class IterativeSolver(ExactSolver):
             return approximation.nystrom.at(penalty)
         return self._roughly_at(penalty)
 
-    def search(self, criterion: str, guess: float) -> Choice:
+    def search(self, criterion: str, guess: float, least: float = 0.0) -> Choice:
+        """It goes no lower than about `least`."""
         approximation = self.approximation
         if isinstance(approximation, LowRank):
             found = approximation.nystrom.search(criterion, guess)
@@ -93,7 +94,8 @@ class IterativeSolver(ExactSolver):
                 return found._replace(system=self.at(found.system.penalty), judged=found.system)
             # The approximation cannot tell penalties far below its tail apart, and they are slow to solve with.
             guess = max(found.system.penalty, min(guess, approximation.mean_tail))
-        found = penalties.walk(self._roughly_at, criterion, guess, self.trace, *self.penalty_range())
+        low, high = self.penalty_range()
+        found = penalties.walk(self._roughly_at, criterion, guess, self.trace, (max(low, least), high))
         return found._replace(system=self.at(found.system.penalty), judged=found.system)
 
 
@@ -113,6 +115,11 @@ class IterativeSystem(ExactSystem):
     def release(self) -> None:
         vars(self).pop("_precondition", None)
 
+    def adopt(self, coefficients: Array) -> None:
+        roots = self.solver.roots
+        if coefficients.shape == self.target.shape:
+            self.solution = np.divide(coefficients, roots, out=np.zeros(coefficients.shape), where=roots > 0)
+
     def _apply(self, V: Array) -> Array:
         self._passes += 1
         return self.solver.detrended(self.solver.multiply(V) + self.penalty * V)
@@ -127,8 +134,8 @@ class IterativeSystem(ExactSystem):
                 'Use a larger penalty, more memory, or method="nystrom".'
             ) from None
 
-    def solve(self, B: Array, accuracy: Array | float) -> Array:
-        accuracy = np.maximum(accuracy, self._effort.accuracy)
+    def solve(self, B: Array, accuracy: float) -> Array:
+        accuracy = max(accuracy, self._effort.accuracy)
         # The error in R·b is at most the residual. For a smooth b, that must be far smaller than b itself.
         sizes = self.penalty * column_norms(self._precondition(B))
         return self.solve_to_residual(B, np.maximum(accuracy * sizes, 1e-11 * column_norms(B)))

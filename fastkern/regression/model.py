@@ -24,6 +24,7 @@ from fastkern.regression.function import Function, mean_squared_gradient
 from fastkern.regression.recording import Settings, Statistics
 from fastkern.regression.report import AverageEffects, Summary
 from fastkern.regression.selection import fitted_labels, select
+from fastkern.regression.solver import System
 from fastkern.regression.terms import Term, choose_terms, list_terms, why_no_effects
 from fastkern.regression.training import Training
 from fastkern.regression.workspace import Workspace
@@ -93,6 +94,9 @@ class KernelRegression(Frozen):
         settings = self._settings
         landmarks = None if settings.method == "exact" else function.landmarks
         return Workspace(self._training, function.kernel, landmarks, settings.planned_penalty, settings.seed)
+
+    def _system(self) -> System:
+        return self._workspace.system(self.penalty, self._function.coefficients)
 
     @cached_property
     def _ranges(self) -> Ranges:
@@ -211,7 +215,7 @@ class KernelRegression(Frozen):
         if self._known.loo is not None and self._known.effective_df is not None:
             return self._known.loo, self._known.effective_df, False
         self._training.check_unchanged()
-        system = self._workspace.system(self.penalty)
+        system = self._system()
         found = system.validation
         return found.left_out, float(found.df), system.estimated
 
@@ -353,7 +357,7 @@ class KernelRegression(Frozen):
         """The variance of f over that of the noise, as a column."""
         if levels is not None and (levels < 0).any():
             raise ValueError("X has a level of an absorbed column that was not seen in fitting, so it has no error")
-        system = self._workspace.system(self.penalty)
+        system = self._system()
         at = system.variances(posterior, rough)
         if system.works_by_block:
             return table.map(
@@ -364,7 +368,7 @@ class KernelRegression(Frozen):
     @cached_property
     def _noise_variance(self) -> Array:
         self._training.check_unchanged()
-        return self._workspace.system(self.penalty).noise_variance
+        return self._system().noise_variance
 
     def predict_se(self, X: TableLike, kind: str = "posterior") -> RowArray:
         """The standard error of f at new rows, without the noise of a new observation.
@@ -396,7 +400,7 @@ class KernelRegression(Frozen):
     @cached_property
     def _scores(self) -> Array:
         self._training.check_unchanged()
-        return intervals.standardised_errors(self._workspace.system(self.penalty), self._settings.seed)
+        return intervals.standardised_errors(self._system(), self._settings.seed)
 
     def predict_interval(self, X: TableLike, level: float = 0.95) -> tuple[RowArray, RowArray]:
         """An interval for a new observation of y at each row.
@@ -549,7 +553,7 @@ class KernelRegression(Frozen):
         )
         vectors = averages.require_room(request, training.sample, function.landmarks, self.method == "exact")
         model = averages.Fitted(training, fitted, self._ranges, function, self.penalty, effects)
-        return averages.average_effects(self._workspace.solver(vectors), model, request)
+        return averages.average_effects(self._workspace.solver(vectors), model, request, vectors)
 
     def summary(
         self,

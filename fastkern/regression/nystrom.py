@@ -11,7 +11,7 @@ computational regularization.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -194,13 +194,13 @@ class LandmarkSolver(Solver):
     def scan(self, criterion: str) -> Choice:
         """The global minimum over all penalties, from one pass, leaving out one observation at a time."""
         if criterion not in self._scans:
-            self._scans[criterion] = self._least_loss(criterion)
+            grid = penalties.grid(*self.penalty_range())
+            self._scans[criterion] = penalties.least_loss(grid, partial(self._losses, criterion), self.sample.targets)
         best, loss, limit = self._scans[criterion]
         return Choice(self.at(best), loss, limit)
 
-    def _least_loss(self, criterion: str) -> tuple[float, float, str | None]:
+    def _losses(self, criterion: str, grid: Array) -> Array:
         features, values = self.spectrum
-        grid = penalties.grid(*self.penalty_range())
         gains = 1 / (values[:, None] + grid)
         cells = self.sample.cells
 
@@ -212,16 +212,16 @@ class LandmarkSolver(Solver):
             return penalties.scan(cells and cells.of(points.places), block, gains, features.moments, target, slack)
 
         extra = 2 * len(values) + self.trend.rank + 3 * max(len(grid), self.sample.targets)
-        left_out, rss = self.sample.reduce(add_up, np.add, extra=extra, fixed=features.basis.size // 2)
+        fixed = features.basis.size // 2 + 2 * features.moments.size
+        left_out, rss = self.sample.reduce(add_up, np.add, extra=extra, fixed=fixed)
         df = self.trend.rank + np.sum(values[:, None] * gains, axis=0)
-        losses = Validation(left_out, rss, df, self.sample.size - df).loss(criterion)
-        return penalties.least_loss(grid, losses)
+        return Validation(left_out, rss, df, self.sample.size - df).loss(criterion)
 
     def search(self, criterion: str, guess: float) -> Choice:
         found = self.scan(criterion)
         if self.sample.clusters is None or criterion == "gcv":
             return found
-        return penalties.walk(self.at, criterion, found.system.penalty, self.covered, *self.penalty_range())
+        return penalties.walk(self.at, criterion, found.system.penalty, self.covered, self.penalty_range())
 
 
 class LandmarkSystem(System):

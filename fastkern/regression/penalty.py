@@ -21,6 +21,7 @@ LEAST_SLACK = 1e-14  # one minus a leverage is rounding below this
 _PER_DECADE = 5
 _STEP = 2.5  # between the penalties of a walk
 _FITS_AT_ONCE = 128
+_MANY_TARGETS = 32
 
 
 def grid(low: float, high: float) -> Array:
@@ -31,13 +32,17 @@ def grid(low: float, high: float) -> Array:
     return np.asarray(high * 10.0 ** (np.arange(-count, 1) / _PER_DECADE))
 
 
-def least_loss(penalties: Array, losses: Array) -> tuple[float, float, str | None]:
-    """The global minimum of a loss that is known on a grid: its penalty, its value, and any limit that it lies on."""
-    options: list[tuple[float, float, str | None]] = [
-        (float(penalties[-1]), float(losses[-1]), "upper"),
-        (float(penalties[0]), float(losses[0]), "lower"),
-    ]
-    options += [(math.exp(peak.position), -peak.height, None) for peak in find_peaks(np.log(penalties), -losses)]
+def least_loss(penalties: Array, losses_at: Callable[[Array], Array], targets: int) -> tuple[float, float, str | None]:
+    """The global minimum of a loss over a grid: its penalty, its value, and any limit that it lies on."""
+    searched = penalties
+    if targets > _MANY_TARGETS:  # each loss is dear, so first find the best decade
+        coarse = np.append(np.arange(0, len(penalties) - 1, _PER_DECADE), len(penalties) - 1)
+        best = coarse[np.argmin(losses_at(penalties[coarse]))]
+        searched = penalties[max(0, best - _PER_DECADE) : best + _PER_DECADE + 1]
+    losses = losses_at(searched)
+    limits = {penalties[0]: "lower", penalties[-1]: "upper"}
+    options = [(float(searched[end]), float(losses[end]), limits.get(searched[end])) for end in (-1, 0)]
+    options += [(math.exp(peak.position), -peak.height, None) for peak in find_peaks(np.log(searched), -losses)]
     return min(options, key=lambda option: option[1])
 
 
@@ -57,7 +62,14 @@ def scan(cells: Cells | None, features: Array, gains: Array, moments: Array, tar
     return np.concatenate(found, axis=1)
 
 
-def walk(at: Callable[[float], System], criterion: str, guess: float, trace: float, low: float, high: float) -> Choice:
+def walk(
+    at: Callable[[float], System],
+    criterion: str,
+    guess: float,
+    trace: float,
+    limits: tuple[float, float],
+    first_step: int = 1,
+) -> Choice:
     """Walk downhill from a guess. The steps are multiples of K's trace, so the end does not depend on the guess."""
     systems: dict[float, System] = {}
     unit = trace or 1.0
@@ -72,8 +84,8 @@ def walk(at: Callable[[float], System], criterion: str, guess: float, trace: flo
         systems[step] = system
         return math.log(max(loss, np.finfo(float).tiny))
 
-    first, last = (round(math.log(limit / unit, _STEP)) for limit in (low, high))
-    best = descend(log_loss, math.log(max(guess, low) / unit, _STEP), first, last)
+    first, last = (round(math.log(limit / unit, _STEP)) for limit in limits)
+    best = descend(log_loss, math.log(max(guess, limits[0]) / unit, _STEP), first, last, first_step)
     if best not in systems:
         raise ConvergenceError("No penalty gives a system that can be solved. Is the kernel positive semi-definite?")
     limit = "upper" if best == last else "lower" if best == first else None

@@ -23,7 +23,7 @@ from fastkern.regression.dense import DenseSolver
 from fastkern.regression.iterative import IterativeSolver
 from fastkern.regression.nystrom import LandmarkSolver
 from fastkern.regression.sample import Sample
-from fastkern.regression.solver import Solver
+from fastkern.regression.solver import Choice, Solver
 from fastkern.regression.trend import Trend
 from fastkern.seeds import stream, uniform_rows
 
@@ -32,8 +32,9 @@ _CHEAPLY_DENSE = 5000  # and about 0.3 s
 _NARROW = 0.005  # a mean entry of K below which no affordable rank covers it
 _PILOT = 400
 # What a low-rank approximation misses of the average point, as a share of the penalty.
-_AMPLE_TAIL = 0.001  # more landmarks would not help
+_AMPLE_TAIL = 0.01  # more landmarks would cost more than they save
 _GOOD_TAIL = 0.02  # leverages need no correction to speak of
+_REPORT_TAIL = 0.1  # standard errors take about 30 passes in all
 _FAIR_TAIL = 0.5  # conjugate gradients need about 30 passes
 
 
@@ -72,8 +73,8 @@ def spans_by_columns(sample: Sample, kernel: KernelLike) -> bool:
     return operators.is_bilinear(kernel) and width < len(sample) and width <= memory.most_landmarks(width)
 
 
-def dense_fits(points: int, vectors: int) -> bool:
-    return points <= 100 or memory.fits(memory.triangle_need(points, vectors) + memory.exact_fit_need(points))
+def dense_fits(points: int, vectors: int, held: int = 0) -> bool:
+    return points <= 100 or memory.fits(memory.triangle_need(points, vectors) + memory.exact_fit_need(points) + held)
 
 
 def _pivots(sample: Sample, kernel: KernelLike, rank: float, penalty: float, seed: int, tail: float) -> Pivoted:
@@ -140,3 +141,30 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
     if not found.tail and penalty < 1e-12 * nystrom.covered:
         return nystrom  # the landmarks span K to rounding, and at such a penalty an iteration could add nothing
     return IterativeSolver(sample, kernel, trend, LowRank(nystrom), seed)
+
+
+def least_iterated_penalty(solver: Solver, vectors: int = 0) -> float:
+    """The penalty under which the dense solver is quicker than this one. It is 0 if that is never so."""
+    if not (isinstance(solver, IterativeSolver) and isinstance(solver.approximation, LowRank)):
+        return 0.0
+    fits = dense_fits(len(solver.sample), vectors + 2 * solver.trend.size, solver.size)
+    return solver.approximation.mean_tail / _FAIR_TAIL if fits else 0.0
+
+
+def search(solver: Solver, criterion: str, guess: float) -> Choice:
+    """The best penalty. Where an iteration has become slow, the dense solver takes the search over."""
+    least = least_iterated_penalty(solver)
+    if not (least and isinstance(solver, IterativeSolver)):
+        return solver.search(criterion, guess)
+    if guess > least:
+        found = solver.search(criterion, guess, least)
+        if found.limit != "lower" or found.judged is None or not found.judged.estimated:
+            return found
+    return DenseSolver(solver.sample, solver.kernel, solver.trend).search(criterion, min(guess, least))
+
+
+def for_errors(solver: Solver, penalty: float, vectors: int) -> Solver:
+    """Standard errors take several solves and accurate leverages, so the dense solver pays sooner for them."""
+    if penalty < least_iterated_penalty(solver, vectors) * (_FAIR_TAIL / _REPORT_TAIL):
+        return DenseSolver(solver.sample, solver.kernel, solver.trend)
+    return solver

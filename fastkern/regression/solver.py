@@ -98,6 +98,9 @@ class System(ABC):
         If `rough`, it may be some per cent off where that saves much time.
         """
 
+    def adopt(self, coefficients: Array) -> None:  # noqa: B027
+        """Take a fit's coefficients, if that saves solving for them again."""
+
     def release(self) -> None:  # noqa: B027
         """Give back the memory that could be filled again."""
 

@@ -82,7 +82,7 @@ def _tuned(job: Job, solver: Solver, is_exact: bool, guess: float) -> Trial:
     if not isinstance(job.penalty, str):
         system = solver.at(job.penalty)
         return Trial(system, solver.stand_in(job.penalty) or system, is_exact, job.penalty)
-    found = solver.search(job.penalty, guess)
+    found = planning.search(solver, job.penalty, guess)
     return Trial(found.system, found.judged or found.system, is_exact, guess, found.loss, found.limit)
 
 

@@ -1,7 +1,7 @@
 """What a fitted model keeps between calls, to save solving again. Dropping any of it changes no result."""
 
 from fastkern import memory
-from fastkern.arrays import Rows
+from fastkern.arrays import Array, Rows
 from fastkern.kernels import KernelLike
 from fastkern.regression.nystrom import LandmarkSolver
 from fastkern.regression.planning import dense_fits, plan
@@ -57,11 +57,12 @@ class Workspace:
         self._solver = (conditions, solver)
         return solver
 
-    def system(self, penalty: float) -> System:
+    def system(self, penalty: float, coefficients: Array) -> System:
         """The fit's own system. The caller must not read the training rows without `solver`, or another check."""
         system = self._system
         held = self._solver
         if system is None or held is None or held[0] != self._conditions(0):
             del system, held
             self._system = system = self.solver().at(penalty)
+            system.adopt(coefficients)
         return system
