@@ -5,7 +5,7 @@ import importlib
 import re
 import shutil
 
-from bench.report import PICTURES, ROOT, setting
+from bench.report import OUTPUT, ROOT, setting
 
 SUITES = ("targets", "sweep", "cliffs", "accuracy", "machine", "large", "growth", "coverage")
 DOCS = ROOT / "docs"
@@ -15,9 +15,10 @@ def publish(suite, text):
     """Replace what stands between a suite's markers in the manual."""
     section = re.compile(rf"(<!-- bench {suite} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in DOCS.glob("*.md"):
-        page.write_text(section.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
-    for picture in PICTURES.glob(f"{suite}.png"):
-        shutil.copy(picture, DOCS)
+        old = page.read_text(encoding="utf-8")
+        page.write_text(section.sub(lambda found: f"{found[1]}{text}\n{found[2]}", old), encoding="utf-8")
+    for file in OUTPUT.glob(f"{suite}.*"):
+        shutil.copy(file, DOCS)
 
 
 def main():

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter, ScalarFormatter
 import fastkern as fk
 from bench import data, measure, peers
 from bench.compare import Case, captures, close, race
-from bench.report import PICTURES
+from bench.report import OUTPUT
 
 EXACT, LINEAR = (1000, 3000, 7000, 15_000, 50_000), (3000, 10_000, 30_000, 100_000, 300_000)
 LARGEST_STORED = 15_000
@@ -63,8 +63,8 @@ def run(only):
     axes[0, 0].set_ylabel("Seconds")
     axes[1, 0].set_ylabel("Peak memory, MB")
     axes[0, 0].legend(loc="upper left")
-    PICTURES.mkdir(exist_ok=True)
-    figure.savefig(PICTURES / "growth.png", dpi=90)
+    OUTPUT.mkdir(exist_ok=True)
+    figure.savefig(OUTPUT / "growth.png", dpi=90)
     return (
         f"The {X.shape[1]} numeric columns of flights, with a given bandwidth, 10 components or a penalty of 0.5,\n"
         f"and the default `memory`. scikit-learn's exact fits stop at {LARGEST_STORED:,} rows."

@@ -29,6 +29,10 @@ def sklearn_parameters(kernel):
             return {"kernel": "rbf", "gamma": 1 / kernel.bandwidth}
         case fk.Polynomial():
             return {"kernel": "poly", "gamma": kernel.scale, "coef0": kernel.coef, "degree": kernel.degree}
+        case fk.Laplacian():
+            return {"kernel": "laplacian", "gamma": 1 / kernel.bandwidth}
+        case fk.Cosine():
+            return {"kernel": "cosine"}
         case fk.Sigmoid():
             return {"kernel": "sigmoid", "gamma": kernel.scale, "coef0": kernel.coef}
     return {"kernel": "linear"}
@@ -41,9 +45,18 @@ def sklearn_matrix(kernel, X, Y=None):
     return pairwise_kernels(X, Y, parameters.pop("kernel"), **parameters)
 
 
+def unit_rows(X):
+    return X / np.sqrt(np.einsum("ij,ij->i", X, X))[:, None]
+
+
 def numpy_matrix(kernel, X, Y=None, y_squares=None):
     """From one BLAS product, then in place."""
     Y = X if Y is None else Y
+    if isinstance(kernel, fk.Laplacian):
+        K = cdist(X, Y, "cityblock")
+        return np.exp(np.multiply(K, -1 / kernel.bandwidth, out=K), out=K)
+    if isinstance(kernel, fk.Cosine):
+        return unit_rows(X) @ unit_rows(Y).T
     if not isinstance(kernel, fk.Gaussian | fk.Matern):
         K = X @ Y.T
         if isinstance(kernel, fk.Linear):
@@ -86,6 +99,8 @@ def _over_blocks(reduce, kernel, X, Y):
 def numpy_matvec(kernel, X, Y, V):
     if isinstance(kernel, fk.Linear):
         return X @ (Y.T @ V)
+    if isinstance(kernel, fk.Cosine):
+        return unit_rows(X) @ (unit_rows(Y).T @ V)
     return np.concatenate(_over_blocks(lambda K: K @ V, kernel, X, Y))
 
 
@@ -158,13 +173,13 @@ def kernel_pcas(kernel, X, ncomp, solvers):
 def leave_one_out_ridge(kernel, X, y):
     """One eigendecomposition, then Brent's method on the penalty. Gives the least mean squared error."""
     values, vectors = np.linalg.eigh(numpy_matrix(kernel, X))
-    moments, squares = vectors.T @ (y - y.mean()), vectors**2
+    moments, squares = vectors.T @ (y - y.mean(axis=0)).reshape(len(y), -1), vectors**2
 
     def loss(t):
-        inverse = 1 / (values + np.exp(t))
+        inverse = 1 / (values[:, None] + np.exp(t))
         return np.mean((vectors @ (inverse * moments) / (squares @ inverse)) ** 2)
 
-    return minimize_scalar(loss, bounds=(-14, 7), options={"xatol": 1e-3}).fun
+    return minimize_scalar(loss, bounds=(np.log(1e-11 * values[-1]), 7), options={"xatol": 1e-3}).fun
 
 
 def gaussian_slopes(kernel, X, coefficients):
@@ -172,17 +187,31 @@ def gaussian_slopes(kernel, X, coefficients):
     return 2 / kernel.bandwidth * (sums[:, 1:] - X * sums[:, :1])
 
 
-def debiased_effects(kernel, X, y, penalty):
-    """Estimates and robust errors of the average slopes, from a stored inverse."""
+def debiased_effects(kernel, X, y, penalty, groups=None):
+    """Estimates and robust errors of the average slopes, from a stored inverse. `groups` has columns of weights."""
     n, K = len(X), numpy_matrix(kernel, X)
-    slopes = 2 / kernel.bandwidth / n * (K.sum(axis=0)[:, None] * X - K @ X)
+    groups = np.ones((1, n, 1)) if groups is None else groups.T[:, :, None]
+    slopes = 2 / kernel.bandwidth / n * np.hstack([(K @ group) * X - K @ (group * X) for group in groups])
     K.flat[:: n + 1] += penalty
     R, trend = penalty * linalg.inv(K, assume_a="pos"), np.column_stack([np.ones(n), X])
     to_trend = np.linalg.solve(trend.T @ (smoothed := R @ trend), smoothed.T)
     R -= smoothed @ to_trend
-    weights = R @ slopes / penalty + to_trend[1:].T
+    weights = R @ slopes / penalty + np.tile(to_trend[1:].T, len(groups))
     weights += R @ weights
     return np.array([y @ weights, np.sqrt(((R @ y) ** 2 / np.einsum("ij,ij->i", R, R)) @ weights**2)])
+
+
+def prediction_intervals(kernel, X, y, penalty, new):
+    """95% intervals from the quantiles of the standardised leave-one-out errors, by one inverse Cholesky factor."""
+    n, K = len(X), numpy_matrix(kernel, X)
+    K.flat[:: n + 1] += penalty
+    root = linalg.lapack.dtrtri(linalg.cholesky(K.T, lower=True, overwrite_a=True), lower=True, overwrite_c=True)[0]
+    dual, slack = root.T @ (root @ y), penalty * np.einsum("ij,ij->j", root, root)
+    across = numpy_matrix(kernel, new, X)
+    half = linalg.blas.dtrmm(1.0, root, across.T, lower=True)
+    widths = np.sqrt(1 + (1 - np.einsum("ij,ij->j", half, half)) / penalty)
+    tail = ((n + 1) * 0.025 - 1) / (n - 1)
+    return across @ dual + np.quantile(penalty * dual / np.sqrt(slack), [[tail], [1 - tail]]) * widths
 
 
 def fixed_point_pre_images(pca, X):

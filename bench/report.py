@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info
 from fastkern.engine.simd import LANES
 
 ROOT = Path(__file__).parent.parent
-PICTURES = ROOT / "build"
+OUTPUT = ROOT / "build"
 
 
 def table(header, rows):

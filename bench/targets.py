@@ -27,7 +27,7 @@ def bandwidth_targets():
     X = data.normal(4000, 10)
     peer = {"pdist + Brent": partial(peers.brent_bandwidth, X)}
     check = close(1e-4, lambda selection: selection.bandwidth)
-    yield Target(Case("maxvar_bandwidth, 4,000 × 10", partial(fk.maxvar_bandwidth, X), peer, check), 75)
+    yield Target(Case("maxvar_bandwidth, 4,000 × 10", partial(fk.maxvar_bandwidth, X), peer, check), 100)
     for d in (2, 10, 50):
         X = data.normal(20_000, d)
         peer = {
@@ -47,7 +47,10 @@ def product_targets():
         )
         ours = partial(fk.kernel_matvec, X, v, kernel=kernel)
         name = f"kernel_matvec, 10,000 × 10,000, d = {d}"
-        yield Target(Case(name, partial(ours, Y), peers.matvecs(kernel, X, Y, v), close(1e-10)), 3 if d < 300 else 1.4)
+        yield Target(
+            Case(name, partial(ours, Y), peers.matvecs(kernel, X, Y, v), close(1e-10)),
+            3.5 if d == 10 else 3 if d < 300 else 1.4,
+        )
         yield Target(Case(f"{name}, Y=None", ours, {"Y=X": partial(ours, X)}, close(1e-10)), 1.7)
 
 
@@ -61,7 +64,7 @@ def pca_targets(name, X):
     exact = partial(fk.kernel_pca, X[:15_000], 10, kernel=kernel)
     solvers = peers.kernel_pcas(kernel, X[:15_000], 10, ["arpack", "randomized"])
     check = close(1e-8, lambda model: model.eigenvalues, lambda model: model.eigenvalues_)
-    yield Target(Case(f"kernel_pca, 15,000 {name}", exact, solvers, check), 3, 0.1)
+    yield Target(Case(f"kernel_pca, 15,000 {name}", exact, solvers, check), 10, 0.1)
     theirs = peers.nystroem_pca(kernel, 1000, 10).fit(rows)
     ours = fit(landmarks=theirs[0].component_indices_)
     for label, new, ratio in ((size, rows, 10), (f"one row of {name}", rows[:1], 3)):
@@ -76,7 +79,7 @@ def regression_targets(name, X, y):
     peer = peers.kernel_ridge(rows, values, chosen.kernel, chosen.penalty)
     check = close(1e-6, *[lambda model: model.predict(held_out[0][:2000])] * 2)
     given = partial(choosing, kernel=chosen.kernel, penalty=chosen.penalty)
-    yield Target(Case(f"krls, given penalty, 15,000 {name}", given, peer, check), 5, 0.1)
+    yield Target(Case(f"krls, given penalty, 15,000 {name}", given, peer, check), 10, 0.1)
     yield Target(Case(f"krls, choosing bandwidth and penalty, 15,000 {name}", choosing, peer, check), 2)
 
 
@@ -184,7 +187,7 @@ def _start_up():
         start = partial(
             subprocess.run, [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache}
         )
-        for label, limit in (("compiling", 15), ("once cached", 1.5)):
+        for label, limit in (("compiling", 5), ("once cached", 1.5)):
             seconds = measure.once(start)[0]
             yield [f"import and first fit, {label}", duration(seconds), "", f"{limit} s", verdict(seconds <= limit)]
 

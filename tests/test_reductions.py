@@ -134,6 +134,14 @@ def test_matrix_product_matches_numpy(n, depth, m, seed):
     assert_allclose(np.tril(out), np.tril(1 + A @ A.T), atol=1e-10)
 
 
+@pytest.mark.parametrize("columns", [1, 3, 5, 17, 32])
+def test_a_tall_transposed_product_matches_numpy(rng, columns):
+    A, B = rng.normal(size=(2100, 301))[:, :299], rng.normal(size=(2100, columns))
+    assert_allclose(matmul(A.T, B), A.T @ B, atol=1e-11)
+    subtract_product(out := np.ones((299, columns)), A.T, B)
+    assert_allclose(out, 1 - A.T @ B, atol=1e-11)
+
+
 def test_threads_change_no_bit_even_when_callers_compete_for_them(rng):
     X, V, kernel = rng.normal(size=(700, 20)), rng.normal(size=(700, 5)), fk.Gaussian(30.0)
     X[::97] *= 30  # some tiles are beyond the reach of inner products

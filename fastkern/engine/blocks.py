@@ -7,7 +7,7 @@ import numpy as np
 
 from fastkern.arrays import Array, Rows, SparseRows, values_per_row
 from fastkern.engine import buffers, traversal
-from fastkern.engine.profiles import Profile
+from fastkern.engine.profiles import STORED, Profile
 from fastkern.engine.traversal import NOTHING, Job, traverse
 
 MULTIPLY_ADD = 0.018  # nanoseconds on one core, roughly, like every cost in the engine
@@ -71,6 +71,12 @@ class CompiledBlocks(NamedTuple):
         out = np.zeros((1, 3))
         traverse(Job(traversal.MOMENTS, self.profile, block.diagonal), block.X, block.Y, x_out=out)
         return Moments(*out[0].tolist())
+
+
+def stored_products(M: Array, V: Array, U: Array = NOTHING) -> tuple[Array, Array]:
+    """Mᵀ @ V and, if U is given, M @ U, from one reading of M along its rows."""
+    columns = np.broadcast_to(0.0, (M.shape[1], M.shape[1]))  # they stand for X, which is never read
+    return CompiledBlocks(Profile(STORED)).multiply(Block(columns, M, False), U, V)
 
 
 class CalledBlocks(NamedTuple):

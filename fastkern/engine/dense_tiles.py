@@ -12,7 +12,7 @@ one is tiny beside its norms. Norms are summed in the order of the overlaps, so 
 import math
 from typing import Any, NamedTuple
 
-from fastkern.engine.jit import helper
+from fastkern.engine.jit import helper, pasted
 from fastkern.engine.microkernel import (
     inner_products,
     manhattan_distances,
@@ -26,6 +26,7 @@ from fastkern.engine.profiles import (
     MANHATTAN_DISTANCE,
     ROUGH_SQUARED_DISTANCE,
     SMOOTH_SQUARED_DISTANCE,
+    STORED,
     Profile,
 )
 from fastkern.engine.reducers import STRIPE, TILE_HEIGHT, Tile, lost_digits, to_distances
@@ -60,7 +61,7 @@ def source_size(stripe: int, depth: int, y_rows: int) -> int:
 
 @helper
 def open_source(profile: Profile, x: View, y: View, y_rows: int, depth: int, stripe: int, scratch: Any) -> DenseSource:
-    x_norms = advance(scratch, stripe * depth)
+    x_norms = advance(scratch, stripe * (1 if profile.measure == STORED else depth))
     y_norms = advance(x_norms, stripe)
     credit = advance(y_norms, y_rows)
     credit[0] = 0.0
@@ -72,7 +73,7 @@ def open_source(profile: Profile, x: View, y: View, y_rows: int, depth: int, str
     return DenseSource(x, y, depth, scratch, x_norms, y_norms, credit)
 
 
-@helper
+@pasted
 def pack(source: DenseSource, first: int, count: int) -> None:
     """Lay rows of X along the lanes. Spare lanes repeat a real row, so that their distances are ordinary ones."""
     depth = source.depth
@@ -100,7 +101,7 @@ def _may_expand(profile: Profile, tile: Tile, rows: View, depth: int, norms: Any
     return greatest <= limit
 
 
-@helper
+@pasted
 def fill(source: DenseSource, profile: Profile, tile: Tile, x_first: int, y_first: int) -> None:
     """Measure the packed stripe against some rows of Y."""
     depth = source.depth
@@ -109,6 +110,9 @@ def fill(source: DenseSource, profile: Profile, tile: Tile, x_first: int, y_firs
     target = View(tile.at, tile.stride, 1)
     packed = View(source.packed, WIDTH, 1)
     panels = tile.stride // WIDTH
+    if profile.measure == STORED:
+        copy(moved(rows, 0, x_first), target, tile.height, tile.width, 0.0)
+        return
     if profile.measure == INNER_PRODUCT:
         inner_products(target, rows, tile.height, packed, WIDTH * depth, panels, depth, False)
         return

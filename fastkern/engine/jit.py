@@ -33,6 +33,13 @@ def inlined(function: Function) -> Function:
     return function
 
 
+def pasted(function: Function) -> Function:
+    """Mark a large helper with one caller. Numba would otherwise optimise and emit all that it calls once more."""
+    with _jit_enabled():
+        dispatcher: Function = numba.njit(inline="always")(function)
+    return dispatcher
+
+
 def array(ndim: int, *, layout: str = "C", writable: bool = False, dtype: Any = numba.float64) -> Any:
     """The Numba type of an array. A read-only type accepts writable arrays too."""
     return numba.types.Array(dtype, ndim, layout, readonly=not writable)

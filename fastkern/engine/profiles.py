@@ -14,6 +14,7 @@ SMOOTH_SQUARED_DISTANCE = 1  # to about 1e-13 of the bandwidth, which a smooth k
 ROUGH_SQUARED_DISTANCE = 2  # to about 11 digits
 MANHATTAN_DISTANCE = 3
 INNER_PRODUCT = 4
+STORED = 5  # nothing: the rows of Y are those of a stored matrix, with a column for each row of X
 
 # Formulas.
 IDENTITY = 0  # s

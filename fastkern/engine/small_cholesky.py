@@ -8,12 +8,13 @@ from numba import types
 
 from fastkern.arrays import Array, Indices
 from fastkern.engine.buffers import padded
-from fastkern.engine.jit import array, entry, helper
+from fastkern.engine.jit import array, entry, helper, pasted
 from fastkern.engine.microkernel import ROWS, inner_products
 from fastkern.engine.simd import WIDTH, add_multiple, advance, load, store
-from fastkern.engine.views import View, moved, turned, view_of
+from fastkern.engine.views import View, copy, moved, turned, view_of
 
 _MATRIX = array(2, writable=True)
+_HELD_COLUMNS = 80  # not a power of two, whose rows would share cache sets
 
 
 @helper
@@ -29,11 +30,11 @@ def _scale(row: Any, factor: float, start: int, stop: int) -> None:
         store(row, i, load(row, i) * factor)
 
 
-@entry(_MATRIX, array(1), types.int64, _MATRIX, _MATRIX)
-def _factor_and_solve(matrix: Any, bars: Any, most: int, sides: Any, scratch: Any) -> None:
-    """Overwrite the upper triangle with U, where matrix = UᵀU, and `sides` with U⁻¹·sides.
+@entry(_MATRIX, array(1), types.int64, _MATRIX)
+def _factor_in_place(matrix: Any, bars: Any, most: int, scratch: Any) -> None:
+    """Overwrite the upper triangle with U, where matrix = UᵀU.
 
-    A row whose pivot does not clear its bar is passed over, and becomes zero in both.
+    A row whose pivot does not clear its bar is passed over, and becomes zero.
     """
     n = len(matrix)
     U = view_of(matrix)
@@ -51,17 +52,45 @@ def _factor_and_solve(matrix: Any, bars: Any, most: int, sides: Any, scratch: An
             for j in range(k + 1, stop):
                 add_multiple(moved(U, j, 0).at, row, -row[j], left, U.row)
 
-    X = view_of(sides)
+
+@pasted
+def _back_substitute(U: View, n: int, X: View, width: int, spare: Any) -> None:
     for stop in range(n, 0, -ROWS):
         start = max(stop - ROWS, 0)
         beside = moved(U, start, stop)
-        _subtract_product(moved(X, start, 0), beside, stop - start, moved(X, stop, 0), X.row, n - stop, spare)
+        _subtract_product(moved(X, start, 0), beside, stop - start, moved(X, stop, 0), width, n - stop, spare)
         for k in range(stop - 1, start - 1, -1):
             row = moved(X, k, 0).at
-            pivot = U.at[k * U.row + k]
-            _scale(row, 1 / pivot if pivot > 0 else 0.0, 0, X.row)
+            pivot = moved(U, k, k).at[0]
+            _scale(row, 1 / pivot if pivot > 0 else 0.0, 0, width)
             for j in range(start, k):
-                add_multiple(moved(X, j, 0).at, row, -U.at[j * U.row + k], 0, X.row)
+                add_multiple(moved(X, j, 0).at, row, -moved(U, j, k).at[0], 0, width)
+
+
+@entry(array(2, layout="A"), array(2, layout="A", writable=True), types.boolean, _MATRIX)
+def _solve(upper: Any, B: Any, upside_down: bool, scratch: Any) -> None:
+    """A few columns at a time are copied into the scratch memory, where their rows are dense."""
+    n, columns = B.shape
+    held = view_of(scratch)
+    X = View(moved(held, n - 1, 0).at, -held.row, 1) if upside_down else held
+    for first in range(0, columns, held.row):
+        count = min(held.row, columns - first)
+        some = moved(view_of(B), 0, first)
+        copy(some, held, n, count, 0.0)
+        _back_substitute(view_of(upper), n, X, (count + WIDTH - 1) // WIDTH * WIDTH, moved(held, n, 0).at)
+        if some.step == 1:
+            copy(held, some, n, count, 0.0)
+        else:
+            copy(turned(held), turned(some), count, n, 0.0)
+
+
+def divide(lower: Array, B: Array, transposed: bool = False) -> None:
+    """Overwrite B with L⁻¹·B, or L⁻ᵀ·B. A row whose pivot is 0 becomes 0."""
+    if lower.shape != (len(B), len(B)):
+        raise ValueError("the arrays of a solve do not fit together")
+    if B.size:
+        upper = lower.T if transposed else lower[::-1, ::-1]  # a lower triangle, turned upside down, is an upper one
+        _solve(upper, B, not transposed, padded(len(B) + ROWS, min(B.shape[1], _HELD_COLUMNS)))
 
 
 class SmallFactor(NamedTuple):
@@ -74,19 +103,20 @@ def _factor(matrix: Array, bars: Array, most: int, inverted: int) -> SmallFactor
     n = len(matrix)
     work = padded(n, n)
     work[:, :n] = matrix.T
-    sides = padded(n, inverted)
-    np.fill_diagonal(sides[n - inverted :, :inverted], 1.0)
-    _factor_and_solve(work, bars, most, sides, padded(ROWS, n))
-    return SmallFactor(np.flatnonzero(work.diagonal() > 0), work[:, :n].T, sides[:, :inverted].T)
+    _factor_in_place(work, bars, most, padded(ROWS, n))
+    lower = work[:, :n].T
+    sides = np.eye(n, inverted, inverted - n)
+    divide(lower, sides, transposed=True)
+    return SmallFactor(np.flatnonzero(work.diagonal() > 0), lower, sides.T)
 
 
-def cholesky(matrix: Array, inverted: int | None = None) -> SmallFactor:
-    """From the lower triangle, with all the rows of L⁻¹ or only the last `inverted`.
+def cholesky(matrix: Array, inverted: int = 0) -> SmallFactor:
+    """From the lower triangle, with the last `inverted` rows of L⁻¹.
 
     Raises LinAlgError unless the matrix is positive definite.
     """
     n = len(matrix)
-    found = _factor(matrix, np.zeros(n), n, n if inverted is None else inverted)
+    found = _factor(matrix, np.zeros(n), n, inverted)
     if len(found.kept) < n:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return found

@@ -12,8 +12,8 @@ from numba import typeof, types
 
 from fastkern.arrays import Array, Rows, SparseRows, sparse
 from fastkern.engine import buffers, dense_tiles, sparse_tiles
-from fastkern.engine.jit import array, entry, helper
-from fastkern.engine.profiles import STEP, Profile, apply_profile
+from fastkern.engine.jit import array, entry, helper, pasted
+from fastkern.engine.profiles import STEP, STORED, Profile, apply_profile
 from fastkern.engine.reducers import (
     FEW_COLUMNS,
     STRIPE,
@@ -105,7 +105,8 @@ def _sweeper(pack: Any, fill: Any) -> Any:
 
         for i in range(0, x.size, stripe):
             count = min(stripe, x.size - i)
-            pack(source, i, count)
+            if job.profile.measure != STORED:
+                pack(source, i, count)
             _clear(packed_values, 2 * stripe * wide)
             if both and columns:
                 copy(moved(x.values, i, 0), x_values, count, columns, 0.0)
@@ -141,8 +142,7 @@ def _sweeper(pack: Any, fill: Any) -> Any:
             if operation == MULTIPLY:
                 copy(turned(sums), moved(x.out, i, 0), count, columns, 1.0)
 
-    sweep.__qualname__ = f"sweep_{pack.__module__}"
-    return helper(sweep)
+    return pasted(sweep)
 
 
 _sweep_dense = _sweeper(dense_tiles.pack, dense_tiles.fill)
@@ -200,6 +200,7 @@ def traverse(
         Y.shape[1] != depth
         or (columns and len(y_values) != m)
         or (x_values.size and x_values.shape != (n, columns))
+        or (job.profile.measure == STORED and n != depth)
         or (job.operation < MULTIPLY and y_out.shape != (m, n))
     ):
         raise ValueError("the arrays of a pass do not fit together")
@@ -211,8 +212,9 @@ def traverse(
         loop = _traverse_sparse
         rows = (sparse_tiles.csr(X), sparse_tiles.csr(sparse(Y)), np.zeros(depth, np.int32), size)
     else:
-        stripe = min(dense_tiles.stripe_width(depth), _round_up(max(n, 1), TILE_HEIGHT))
-        size = dense_tiles.source_size(stripe, depth, m)
+        packed_depth = 1 if job.profile.measure == STORED else depth
+        stripe = min(dense_tiles.stripe_width(packed_depth), _round_up(max(n, 1), TILE_HEIGHT))
+        size = dense_tiles.source_size(stripe, packed_depth, m)
         loop = _traverse_dense
         rows = (X, Y, stripe)  # type: ignore[assignment]
     sweep_size = _TILE_SIZE + 2 * stripe * _round_up(columns, LANES)

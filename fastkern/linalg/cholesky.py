@@ -5,36 +5,22 @@ np.linalg.cholesky would hold two full copies of A, and could not be interrupted
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from fastkern import memory
 from fastkern.arrays import Array, column_products, row_products, slices
 from fastkern.engine import pool, small_cholesky
-from fastkern.linalg.products import add_product, largest, matmul, subtract_product
+from fastkern.linalg.products import subtract_product
 from fastkern.linalg.triangle import Panel, Triangle
 
-_WELL_CONDITIONED = 100.0
+_COLUMNS_A_TASK = 480
 
 
-class _Corner(NamedTuple):
-    """A block on the diagonal of L, and its inverse."""
-
-    lower: Array
-    inverse: Array
-    ill_conditioned: bool
-
-    def divide(self, B: Array, transposed: bool = False) -> None:
-        """Overwrite B with lower⁻¹·B, or lower⁻ᵀ·B."""
-        lower = self.lower.T if transposed else self.lower
-        inverse = self.inverse.T if transposed else self.inverse
-        quotient = matmul(inverse, B)
-        if self.ill_conditioned:
-            # Multiplying by an inverse is fast but loses digits. One correction restores them.
-            subtract_product(B, lower, quotient)
-            add_product(quotient, inverse, B)
-        B[:] = quotient
+def _divide(panel: Panel, B: Array, transposed: bool = False) -> None:
+    """Overwrite B with C⁻¹·B, or C⁻ᵀ·B, for the panel's corner C."""
+    runs = slices(B.shape[1], _COLUMNS_A_TASK)
+    pool.each(lambda run: small_cholesky.divide(panel.corner, B[:, run], transposed), runs, "Cholesky")
 
 
 def _eliminate(known: Panel, later: Panel) -> None:
@@ -50,31 +36,26 @@ class Cholesky:
         self.lower = matrix.lower
         self._size = matrix.size
         self._panels = matrix.panels
-        self._corners: list[_Corner] = []
         for index, panel in enumerate(self._panels):
-            _, lower, inverse = small_cholesky.cholesky(panel.corner)
-            panel.corner[:] = np.tril(lower)
-            corner = _Corner(panel.corner, inverse, largest(panel.corner) * largest(inverse) > _WELL_CONDITIONED)
-            self._corners.append(corner)
-            runs = [panel.below[rows].T for rows in slices(len(panel.below), 512)]
-            pool.each(corner.divide, runs, "Cholesky")
+            panel.corner[:] = np.tril(small_cholesky.cholesky(panel.corner).lower)
+            _divide(panel, panel.below.T)
             pool.each(partial(_eliminate, panel), self._panels[index + 1 :], "Cholesky")
 
     def _forward(self, X: Array, first: int) -> None:
         """X ← L⁻¹·X, within the part of L from panel `first` on. X has only the rows of that part."""
         skipped = self.n - len(X)
-        for panel, corner in zip(self._panels[first:], self._corners[first:], strict=True):
+        for panel in self._panels[first:]:
             own = X[panel.start - skipped : panel.stop - skipped]
-            corner.divide(own)
+            _divide(panel, own)
             subtract_product(X[panel.stop - skipped :], panel.below, own)
 
     def _backward(self, X: Array, first: int) -> None:
         """The same for L⁻ᵀ."""
         skipped = self.n - len(X)
-        for panel, corner in zip(self._panels[first:][::-1], self._corners[first:][::-1], strict=True):
+        for panel in reversed(self._panels[first:]):
             own = X[panel.start - skipped : panel.stop - skipped]
             subtract_product(own, panel.below.T, X[panel.stop - skipped :])
-            corner.divide(own, transposed=True)
+            _divide(panel, own, transposed=True)
 
     def half_solve(self, B: Array) -> Array:
         """L⁻¹·B. Leading rows of zeros cost nothing."""

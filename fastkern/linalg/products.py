@@ -6,8 +6,8 @@ For all but tiny products BLAS starts threads, which go on spinning afterwards a
 import numpy as np
 
 from fastkern.arrays import Array, Rows, SparseRows, slices
-from fastkern.engine import buffers, passes, traversal
-from fastkern.engine.blocks import CompiledBlocks
+from fastkern.engine import buffers, passes, pool, traversal
+from fastkern.engine.blocks import CompiledBlocks, stored_products
 from fastkern.engine.buffers import empty, zeros
 from fastkern.engine.columns import largest
 from fastkern.engine.profiles import INNER_PRODUCT, Profile
@@ -19,6 +19,7 @@ __all__ = [
     "empty",
     "largest",
     "matmul",
+    "stored_products",
     "subtract_product",
     "transposed_matmul",
     "zeros",
@@ -27,11 +28,25 @@ __all__ = [
 _TINY = 2**18  # multiplications that OpenBLAS does on one thread
 _DEPTH = 512  # longer sums are cut up, to keep a stripe in the cache
 _FEW_COLUMNS = 4
+_NARROW = 32  # columns of B, with which a product takes about as long as reading A
+_CACHED = 2**18  # values
 _PRODUCTS = CompiledBlocks(Profile(INNER_PRODUCT))
+
+
+def _accumulate_transposed(out: Array, M: Array, B: Array, operation: int) -> None:
+    """For Mᵀ @ B. Reading a large M down its columns would wait for memory at every step."""
+    runs = slices(len(M), max(128, _CACHED // M.shape[1]))
+    if operation == traversal.STORE:
+        out.fill(0.0)
+    for part in pool.run(lambda rows: stored_products(M[rows], B[rows])[0], runs, "product", out.size):
+        (np.subtract if operation == traversal.SUBTRACT else np.add)(out, part, out=out)
 
 
 def _accumulate(out: Array, A: Array, B: Array | None, operation: int) -> None:
     """Store, add or subtract A @ B, or without B the lower triangle of A @ A.T."""
+    if B is not None and B.shape[1] <= _NARROW <= len(A) and A.strides[0] == 8 and A.size > _CACHED:
+        _accumulate_transposed(out, A.T, B, operation)
+        return
     if B is not None and B.shape[1] <= _FEW_COLUMNS < len(A):  # the longer side is to fill the vector lanes
         _accumulate(out.T, B.T, A.T, operation)
         return

@@ -8,7 +8,7 @@ import numpy as np
 from fastkern import memory
 from fastkern.arrays import Array
 from fastkern.engine import pool
-from fastkern.linalg.products import add_product, matmul
+from fastkern.linalg.products import stored_products
 
 
 class Panel(NamedTuple):
@@ -61,11 +61,13 @@ class Triangle:
 
     def multiply(self, V: Array) -> Array:
         def terms(panel: Panel) -> Array:
-            part = matmul(panel.values, V[panel.start : panel.stop])
-            add_product(part[: panel.stop - panel.start], panel.below.T, V[panel.stop :])
+            mirrored = V[panel.start :].copy()
+            mirrored[: panel.stop - panel.start] = 0.0  # the corner is whole, so it counts once
+            across, part = stored_products(panel.values, mirrored, V[panel.start : panel.stop])
+            part[: len(across)] += across
             return part
 
         out = np.zeros(V.shape)
-        for part in pool.run(terms, self.panels, "stored product", V.size, self.size):
+        for part in pool.run(terms, self.panels, "stored product", 2 * V.size, self.size):
             out[self.n - len(part) :] += part
         return out

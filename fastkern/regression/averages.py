@@ -20,7 +20,7 @@ from fastkern.linalg.products import matmul
 from fastkern.regression import cautions, planning
 from fastkern.regression.effects import Effects
 from fastkern.regression.function import Function
-from fastkern.regression.inference import Spread, clustered_spread, independent_spread
+from fastkern.regression.inference import clustered_spread, independent_spread
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.sample import Sample

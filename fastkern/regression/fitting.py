@@ -12,6 +12,7 @@ from fastkern.errors import IndefiniteKernelError, warn
 from fastkern.kernels import Gaussian, KernelLike, Radial, check_kernel, rule_of, takes_sparse_rows
 from fastkern.nystrom.landmarks import SAMPLINGS, LandmarksLike, requested
 from fastkern.regression import trials, tuning
+from fastkern.regression.dense import DenseSystem
 from fastkern.regression.exact import TOLERANCE
 from fastkern.regression.function import Function
 from fastkern.regression.model import KernelRegression
@@ -218,7 +219,9 @@ def fit_model(prepared: Prepared, choices: Choices) -> tuple[KernelRegression, J
     known = Statistics()
     if system.is_validated and not system.estimated:
         known = Statistics(None, system.validation.left_out, float(system.validation.df))
-    trial.release()
+    has_small_factor = isinstance(system, DenseSystem) and len(job.sample) ** 2 <= memory.for_copy()
+    if not has_small_factor:
+        trial.release()
     fitted = training.of_points(fit.fitted)
     fitted *= response.unit
     fitted += response.mean
@@ -244,5 +247,6 @@ def fit_model(prepared: Prepared, choices: Choices) -> tuple[KernelRegression, J
         _fitted_or_none=fitted,
     )
     if system.solver.size <= memory.for_copy():
-        model._workspace.keep(system.solver)  # saves building it again for the first standard error
+        # This saves building them again for the first standard error.
+        model._workspace.keep(system.solver, system if has_small_factor else None)
     return model, job, trial

@@ -3,7 +3,7 @@
 | Route | When |
 | --- | --- |
 | landmarks at the unit vectors | the kernel is x·y, and there are fewer columns than points |
-| dense | there are few points, or K's triangle fits and neither approximation is good |
+| dense | there are few points or many targets, or K's triangle fits and neither approximation is good |
 | iterative, with neighbour blocks | each point has few neighbours, or more of them explain it than landmarks do |
 | iterative, with a low-rank approximation | otherwise |
 """
@@ -30,6 +30,7 @@ from fastkern.seeds import stream, uniform_rows
 _ALWAYS_DENSE = 1500  # points whose Cholesky factor takes about 15 ms
 _CHEAPLY_DENSE = 5000  # and about 0.3 s
 _NARROW = 0.005  # a mean entry of K below which no affordable rank covers it
+_TARGET_COST = 50  # iterating on one target costs about 50/n of a Cholesky factor
 _PILOT = 400
 # What a low-rank approximation misses of the average point, as a share of the penalty.
 _AMPLE_TAIL = 0.01  # more landmarks would cost more than they save
@@ -77,8 +78,8 @@ def dense_fits(points: int, vectors: int, held: int = 0) -> bool:
     return points <= 100 or memory.fits(memory.triangle_need(points, vectors) + memory.exact_fit_need(points) + held)
 
 
-def _pivots(sample: Sample, kernel: KernelLike, rank: float, penalty: float, seed: int, tail: float) -> Pivoted:
-    """Up to `rank` landmarks, cut short once they miss only `tail` of the penalty, or once more would do little."""
+def _pivots(sample: Sample, kernel: KernelLike, rank: float, seed: int, ample: float, useless: float) -> Pivoted:
+    """Up to `rank` landmarks, cut short once their mean tail is `ample`, or is sure to end above `useless`."""
     n = len(sample)
     rank = int(max(1, min(n, rank, memory.most_landmarks(sample.table.row_values, memory.exact_fit_need(n)))))
     history: list[tuple[int, float]] = []
@@ -86,7 +87,12 @@ def _pivots(sample: Sample, kernel: KernelLike, rank: float, penalty: float, see
     def enough(count: int, missed: float) -> bool:
         history.append((count, missed))
         at_half = [earlier for pivots, earlier in history if 2 * pivots <= count]
-        return missed <= tail * penalty * n or (count >= rank // 3 >= 64 and missed > 0.8 * at_half[-1])
+        if missed <= ample * n:
+            return True
+        if count < max(64, rank // 6):
+            return False
+        fall = missed / at_half[-1]  # at the last doubling; later ones are taken to be twice as good
+        return missed * fall ** (2 * math.log2(rank / count)) > useless * n or (count >= rank // 3 and fall > 0.8)
 
     return pivoted(sample.table, kernel, rank, seed, np.asarray(sample.mass)[:, 0], enough)
 
@@ -116,7 +122,8 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
             sample, kernel, SparseRows.from_dense(units) if sample.table.sparse else units, trend
         )
     can_be_dense = dense_fits(n, vectors + 2 * trend.size)
-    if can_be_dense and (n <= _ALWAYS_DENSE or not isinstance(kernel, Kernel)):
+    many_targets = sample.targets * _TARGET_COST > n
+    if can_be_dense and (n <= _ALWAYS_DENSE or many_targets or not isinstance(kernel, Kernel)):
         return DenseSolver(sample, kernel, trend)
     memory.require(memory.exact_fit_need(n), f"An exact fit on {n:,} different rows", 'Use method="nystrom"')
 
@@ -127,11 +134,12 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
         return IterativeSolver(sample, kernel, trend, _neighbours(sample, kernel, seed), seed)
 
     rank = 12 * math.sqrt(n)  # its Gram matrix costs about as much as ten passes
-    found = _pivots(sample, kernel, n / 6 if cheaply_dense else rank, penalty, seed, _AMPLE_TAIL)
-    if can_be_dense and found.tail > (_GOOD_TAIL if cheaply_dense else _FAIR_TAIL) * penalty * n:
+    dense_from = penalty * (_GOOD_TAIL if cheaply_dense else _FAIR_TAIL if can_be_dense else math.inf)
+    found = _pivots(sample, kernel, n / 6 if cheaply_dense else rank, seed, _AMPLE_TAIL * penalty, dense_from)
+    if found.tail > dense_from * n:
         return DenseSolver(sample, kernel, trend)
     if found.tail > _FAIR_TAIL * penalty * n and len(found.landmarks) >= int(rank):
-        found = _pivots(sample, kernel, math.inf, penalty, seed, _FAIR_TAIL / 4)
+        found = _pivots(sample, kernel, math.inf, seed, _FAIR_TAIL / 4 * penalty, math.inf)
     has_coordinates = isinstance(kernel, Radial) and not sample.table.sparse and not sample.level_count
     tail = found.tail / n
     if has_coordinates and tail > _FAIR_TAIL * penalty and _left_by_neighbours(sample, kernel, penalty, seed) < tail:

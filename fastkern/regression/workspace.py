@@ -32,9 +32,10 @@ class Workspace:
             return None
         return memory.budget(), dense_fits(len(sample), vectors + 2 * sample.level_count)
 
-    def keep(self, solver: Solver) -> None:
-        """Take over the solver that made the fit."""
+    def keep(self, solver: Solver, system: System | None = None) -> None:
+        """Take over the solver that made the fit, and perhaps its system."""
         self._solver = (self._conditions(0), solver)
+        self._system = system
 
     def solver(self, vectors: int = 0) -> Solver:
         """It leaves room for so many vectors of the points' length. The caller is about to read the training rows."""
