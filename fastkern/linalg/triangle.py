@@ -31,7 +31,7 @@ class Triangle:
     def __init__(self, n: int, fill: Callable[[Panel], None]) -> None:
         """`fill` writes a panel's values, its whole corner included."""
         self.n = n
-        width = 96 if n < 1200 else 128 if n < 4000 else 256
+        width = 128 if 512 < n < 1500 else 256
         self.panels = []
         for start in range(0, n, width):
             stop = min(start + width, n)

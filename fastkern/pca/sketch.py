@@ -32,7 +32,7 @@ class Sketch:
     def of(cls, table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> "Sketch | None":
         """About 5√n landmarks cost as much as one pass. None if too few are affordable to help."""
         n = len(table)
-        affordable = min(n // 5, int(5 * n**0.5) + 2 * block, memory.most_landmarks(table.row_values))
+        affordable = min(n // 3, int(5 * n**0.5) + 2 * block, memory.most_landmarks(table.row_values))
         count = min(max(n // 16, 3 * block), affordable)
         if count < 2 * block:
             return None

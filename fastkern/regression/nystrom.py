@@ -167,6 +167,11 @@ class LandmarkSolver(Solver):
         self._unrotated = None
         return Spectrum(features.rotated(rotation), np.maximum(values, 0.0))
 
+    @property
+    def features(self) -> Features:
+        """Rotated or not, whichever are at hand."""
+        return self.spectrum.features if self._unrotated is None else self._unrotated[0]
+
     def diagonalise(self) -> None:
         _ = self.spectrum
 

@@ -87,7 +87,7 @@ def _pivots(sample: Sample, kernel: KernelLike, rank: float, seed: int, ample: f
     def enough(count: int, missed: float) -> bool:
         history.append((count, missed))
         at_half = [earlier for pivots, earlier in history if 2 * pivots <= count]
-        if missed <= ample * n:
+        if missed <= ample * n * (count / rank) ** 2:  # while they are few, more cost next to nothing
             return True
         if count < max(64, rank // 6):
             return False
@@ -139,7 +139,7 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
     if found.tail > dense_from * n:
         return DenseSolver(sample, kernel, trend)
     if found.tail > _FAIR_TAIL * penalty * n and len(found.landmarks) >= int(rank):
-        found = _pivots(sample, kernel, math.inf, seed, _FAIR_TAIL / 4 * penalty, math.inf)
+        found = _pivots(sample, kernel, math.inf, seed, _FAIR_TAIL / 2 * penalty, math.inf)
     has_coordinates = isinstance(kernel, Radial) and not sample.table.sparse and not sample.level_count
     tail = found.tail / n
     if has_coordinates and tail > _FAIR_TAIL * penalty and _left_by_neighbours(sample, kernel, penalty, seed) < tail:

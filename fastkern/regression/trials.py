@@ -28,7 +28,7 @@ _MOST_EXACT = 120_000  # and where landmarks fall short; a pass over their pairs
 _FIRST_LANDMARKS = 500
 _WORTHWHILE = 0.005  # the fall in the loss for which twice the landmarks are tried again
 LIMITING = 0.03  # the share of the squared residuals that shows too few landmarks
-_CHECKED_POINTS = 4000
+_CHECKED_POINTS = 1000
 
 
 class Job(NamedTuple):
@@ -154,7 +154,7 @@ def _missed_share(system: System, fit: Fit) -> float:
         return operators.product(kernel, points.rows, rows, mass * (target - fitted))
 
     def tails(some: Points) -> Array:
-        covered = solver.spectrum.features.unweighted(some.rows, some.levels)[1]
+        covered = solver.features.unweighted(some.rows, some.levels)[1]
         return (operators.diagonal(kernel, some.rows) - covered)[:, None]
 
     step = sample.table.reduce(add_up, np.add, sample.target, sample.mass, fit.fitted, fixed=points.target.size)
