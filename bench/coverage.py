@@ -1,106 +1,67 @@
-"""How often 95% intervals hold the true mean effect over the fitted rows."""
+"""How often 95% intervals hold the true mean effect, and how often a result warns that its own may not."""
 
+import os
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+import joblib
 import numpy as np
 
 import fastkern as fk
+from bench import designs
 from bench.compare import wanted
 from bench.report import table, verdict
 
-CLUSTERS = 40
+
+class Path(NamedTuple):
+    rows: int
+    runs: int
+    settings: dict
+    memory: float = 2**29
 
 
-class Design(NamedTuple):
-    """Normal columns; if `mixed`, the last two are a binary one and a category with three levels."""
-
-    name: str
-    columns: int
-    f: Callable
-    noise: str = "plain"
-    mixed: bool = False
-
-
-def linear(X):
-    return X[:, 0] - X[:, 1] / 2
-
-
-def quadratic(X):
-    return X[:, 0] + X[:, 1] ** 2 / 2 - X[:, 2] ** 2 / 2
-
-
-def interacting(X):
-    return X[:, 0] * (1 + X[:, 1]) + np.sin(X[:, 2])
-
-
-def with_levels(X):
-    return X[:, 0] * (1 + X[:, -2] / 2) + X[:, -2] + (X[:, -1] == 2) * (1 + X[:, 1]) / 2
-
-
-DESIGNS = [
-    Design("linear", 3, linear),
-    Design("linear", 10, linear),
-    Design("quadratic", 3, quadratic),
-    Design("quadratic", 6, quadratic),
-    Design("interacting", 4, interacting),
-    Design("interacting", 10, interacting),
-    Design("heteroskedastic", 5, quadratic, "heteroskedastic"),
-    Design("binary and categorical terms", 5, with_levels, mixed=True),
-    Design(f"noise in {CLUSTERS} clusters", 4, interacting, "clustered"),
-]
-# Rows, runs, the fit's arguments, and the working memory. 32 MB is too little to store K for 2,000 rows.
 PATHS = {
-    "exact": (400, 1000, {}, 2**29),
-    "iterative": (2000, 300, {"method": "exact"}, 32e6),
-    "Nyström": (10_000, 300, {"landmarks": 300}, 2**29),
+    "dense": Path(300, 300, {}),
+    "learned": Path(300, 100, {"kernel": fk.Matern("learned")}),
+    "iterative": Path(2000, 60, {"method": "exact"}, 16e6),  # too little memory to store K
+    "landmarks": Path(10_000, 60, {"landmarks": 200}),
 }
+FIELDS = ("conf_low", "conf_high", "notes")
+ON_EVERY_PATH = (designs.heteroskedastic, designs.clustered_noise, designs.subgroups)
 
 
-def simulate(design, n, rng):
-    X, noise, clusters = rng.normal(size=(n, design.columns)), rng.normal(size=n), None
-    if design.mixed:
-        X[:, -2:] = rng.integers([2, 3], size=(n, 2))
-    if design.noise == "heteroskedastic":
-        noise *= 0.3 + np.abs(X[:, 0])
-    elif design.noise == "clustered":  # the columns are clustered too, or clustering would not matter
-        clusters = np.arange(n) % CLUSTERS
-        X = (X + rng.normal(size=(CLUSTERS, design.columns))[clusters]) / 2**0.5
-        noise = (noise + rng.normal(size=CLUSTERS)[clusters]) / 2**0.5
-    return X, design.f(X) + noise, clusters
+def _once(design: Callable, path: Path, seed: int):
+    draw = design(np.random.default_rng(seed), path.rows)
+    with fk.options(memory=path.memory, threads=1):
+        effects = fk.krls(draw.X, draw.y, **path.settings, **draw.fitting).average_effects(**draw.averaging)
+    parts = [effects] if effects.groups is None else [effects, effects.difference(True, False)]
+    low, high, notes = (np.concatenate([getattr(part, name) for part in parts]) for name in FIELDS)
+    return (low <= draw.truth) & (draw.truth <= high), notes != ""
 
 
-def true_effects(design, X):
-    def mean_at(column, values):
-        changed = X.copy()
-        changed[:, column] = values
-        return design.f(changed).mean()
-
-    continuous = range(design.columns - 2 * design.mixed)
-    slopes = [(mean_at(j, X[:, j] + 1e-5) - mean_at(j, X[:, j] - 1e-5)) / 2e-5 for j in continuous]
-    contrasts = [(-2, 1), (-1, 1), (-1, 2)] if design.mixed else []
-    return np.array(slopes + [mean_at(j, level) - mean_at(j, 0) for j, level in contrasts])
-
-
-def study(design, path):
-    (n, runs, settings, memory), rng, held = PATHS[path], np.random.default_rng(0), []
-    for _ in range(runs):
-        X, y, clusters = simulate(design, n, rng)
-        with fk.options(memory=memory):
-            fit = fk.krls(X, y, categorical=[design.columns - 1] if design.mixed else None, **settings)
-            both = fit.average_effects(cluster=clusters), fit.average_effects(debias=False, se="classical")
-        truth = true_effects(design, X)
-        held.append([(effects.conf_low <= truth) & (truth <= effects.conf_high) for effects in both])
-    ours, plug_in = np.mean(held, axis=0)
-    spans = [f"{shares.min():.1%} to {shares.max():.1%}" for shares in (ours, plug_in)]
-    row = [design.name, design.columns, path, f"{n:,}", f"{runs:,}", *spans]
+def study(design, name):
+    path = PATHS[name]
+    found = np.array(joblib.Parallel(-1)(joblib.delayed(_once)(design, path, seed) for seed in range(path.runs)))
+    covered, cautioned = found[:, 0].mean(axis=0), found[:, 1].mean()
+    span = f"{covered.min():.1%} to {covered.max():.1%}" if len(covered) > 1 else f"{covered[0]:.1%}"
+    row = [
+        design.__doc__,
+        name,
+        span,
+        f"{covered.mean():.1%}",
+        f"{cautioned:.0%}",
+        verdict(0.9 <= covered.mean() <= 0.98),
+    ]
     print(*row, sep=" | ", file=sys.stderr)
-    return [*row, verdict(0.9 <= ours.min() <= ours.max() <= 0.98)]
+    return row
 
 
 def run(only):
-    cases = [(design, "exact") for design in DESIGNS]
-    cases += [(design, path) for path in ("iterative", "Nyström") for design in DESIGNS[-3:]]
-    rows = [study(design, path) for design, path in cases if wanted(f"{design.name} {path}", only)]
-    return table(["Design", "Columns", "Fit", "Rows", "Runs", "Default", "Plug-in", "90% to 98%"], rows)
+    os.environ["PYTHONWARNINGS"] = "ignore"  # for the workers
+    cases = [(design, name) for name in ("dense", "learned") for design in designs.ALL]
+    cases += [(design, name) for name in ("iterative", "landmarks") for design in ON_EVERY_PATH]
+    rows = [study(design, name) for design, name in cases if wanted(f"{design.__name__} {name}", only)]
+    sizes = "; ".join(f"{name}, {path.runs} runs of {path.rows:,} rows" for name, path in PATHS.items())
+    header = ["Design", "Fit", "Least and most covered term", "Mean", "Has a note", "90% to 98%"]
+    return f"The fits: {sizes}.\n\n{table(header, rows)}"

@@ -18,7 +18,7 @@ MILLION, COLUMNS, LANDMARKS = 1_000_000, 10, 500
 # Each job gives its row-sized result.
 JOBS = {
     "nystrom_approx": lambda X, y: fk.nystrom_approx(X, 2, landmarks=LANDMARKS).scores,
-    "krls": lambda X, y: fk.krls(X, y, landmarks=LANDMARKS).fitted,
+    "krls": lambda X, y: fk.krls(X, y, kernel=fk.Gaussian("maxvar"), landmarks=LANDMARKS).fitted,
 }
 
 
@@ -70,7 +70,7 @@ def on_workers(name, folder):
         spread, result = measure.best(job)
         close(1e-6)(result.compute(), expected)
     speed = [duration(local), duration(spread), times(spread / local), verdict(spread <= 1.3 * local)]
-    return [name, *speed, duration(10 * spread)]
+    return [name, *speed]
 
 
 def run(only):
@@ -80,5 +80,4 @@ def run(only):
         workers = [on_workers(name, folder) for name in JOBS if wanted(f"dask {name}", only)]
     first = ["Job", "1 million rows", "10 million", "Ratio", "Aim 11×", "Memory beyond the result", "Aim 512 MB"]
     second = ["Job, 2 million rows", "Two local threads", "Two one-thread Dask workers", "Ratio", "Aim 1.3×"]
-    second.append("Calculated: 1 billion rows on 100 workers")
     return f"{table(first, disk)}\n\n{table(second, workers)}"

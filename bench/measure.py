@@ -24,12 +24,12 @@ def once(job):
     return time.perf_counter() - start, result
 
 
-def best(job, spend=0.5):
-    """The least time of several calls, and the result. A call of over 10 s is made once, of over 1 s twice."""
+def best(job, spend=0.3):
+    """The least time of several calls, and the result. A call of over 4 s is made once, of over 1 s twice."""
     time.sleep(_SETTLE)
     least, result = once(job)
     calls, spent = 1, least
-    while least < 10 and (calls < (2 if least > 1 else 5) or spent < spend):
+    while least < 4 and (calls < (2 if least > 1 else 5) or spent < spend):
         del result  # memory that a virtual machine has never touched is slow, so let the next call reuse this
         seconds, result = once(job)
         least, calls, spent = min(least, seconds), calls + 1, spent + seconds

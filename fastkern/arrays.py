@@ -100,7 +100,7 @@ def equal_rows(A: Rows, B: Rows) -> bool:
     """Whether both hold the same values in the same form."""
     if isinstance(A, SparseRows) and isinstance(B, SparseRows):
         return all(map(np.array_equal, (A.indptr, A.indices, A.data), (B.indptr, B.indices, B.data)))
-    return not isinstance(A, SparseRows) and not isinstance(B, SparseRows) and np.array_equal(A, B)
+    return isinstance(A, np.ndarray) and isinstance(B, np.ndarray) and np.array_equal(A, B)
 
 
 def values_per_row(rows: Rows) -> int:

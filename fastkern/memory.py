@@ -78,7 +78,8 @@ def trend_need(columns: int) -> float:
 
 def most_neighbours(points: int, block: int, copies: int) -> int:
     """How many neighbours each block can have, in so many float32 factors. It is a multiple of 16."""
-    return max(16, int(2 * for_structure() / (copies * 1.1 * points) - block) // 16 * 16)
+    room = min(for_structure(), budget() - exact_fit_need(points) - _allocator_slack())
+    return max(16, int(2 * room / (copies * 1.1 * points) - block) // 16 * 16)
 
 
 def columns_per_solve(rows: int) -> int:

@@ -17,9 +17,9 @@ def dense(sample, kernel):
     return DenseSolver(sample, kernel, Trend.of(sample))
 
 
-def low_rank(sample, kernel):
+def low_rank(sample, kernel, share=1 / 3):
     trend = Trend.of(sample)
-    landmarks = choose(sample.table, kernel, len(sample) // 3, "pivoted", 0)
+    landmarks = choose(sample.table, kernel, int(share * len(sample)), "pivoted", 0)
     return IterativeSolver(sample, kernel, trend, LowRank(LandmarkSolver.build(sample, kernel, landmarks, trend)))
 
 

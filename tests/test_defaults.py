@@ -46,7 +46,7 @@ def test_without_clear_evidence_auto_is_maxvar(rng):
     assert "(auto: max-variance)" in str(fit)
 
 
-@pytest.mark.parametrize("kind", [fk.Matern, fk.Gaussian, fk.Laplacian])
+@pytest.mark.parametrize("kind", [fk.Matern, fk.Gaussian])
 def test_learned_bandwidths_shrug_off_noise_columns(rng, kind):
     mixes = table("modeldata", "concrete").sample(frac=1, random_state=0)
     y = mixes.pop("compressive_strength")
@@ -57,6 +57,14 @@ def test_learned_bandwidths_shrug_off_noise_columns(rng, kind):
     assert sum(share for name, share in learned.relevance.items() if "noise" in name) < 0.02
     again = fk.krls(noisy[:800], y[:800], kernel=learned.kernel, penalty=learned.penalty)
     assert_allclose(again.fitted, learned.fitted, rtol=1e-5)
+
+
+def test_a_kernel_without_slopes_learns_its_bandwidths_too(rng):
+    X = rng.normal(size=(900, 8))
+    y = np.sin(2 * X[:, 0]) + rng.normal(0, 0.1, 900)
+    learned, plain = (fk.krls(X[:400], y[:400], kernel=fk.Laplacian(rule)) for rule in ("learned", "auto"))
+    assert rmse(learned, X[400:], np.sin(2 * X[400:, 0])) < 0.9 * rmse(plain, X[400:], np.sin(2 * X[400:, 0]))
+    assert learned.relevance["x0"] > 0.9
 
 
 def test_relevance_is_the_share_of_the_squared_gradient(xy):

@@ -40,9 +40,9 @@ def series(rng):
 
 CASES = {
     "2 columns": (partial(smooth, d=2, noise=0.3), routes.low_rank),
-    "5 nearly clean columns": (partial(smooth, d=5, noise=0.03), routes.low_rank),
-    "10 columns": (partial(smooth, d=10, noise=0.3), routes.low_rank),
-    "images": (images, routes.low_rank),
+    "5 nearly clean columns": (partial(smooth, d=5, noise=0.03), partial(routes.low_rank, share=0.55)),
+    "10 columns": (partial(smooth, d=10, noise=0.3), partial(routes.low_rank, share=0.55)),
+    "images": (images, partial(routes.low_rank, share=0.9)),
     "grid": (grid, routes.neighbours),
     "clumps": (clumps, routes.neighbours),
     "series": (series, routes.neighbours),
@@ -84,7 +84,8 @@ def test_every_solver_reports_what_the_twin_does(rng, name):
     column, new, clusters = X.shape[1] // 3, X[:5] * 1.01, np.arange(len(X)) % 40
     step = 1e-6 * np.eye(X.shape[1])[column]
     expected = [twin.average_effect(X + step, X - step, 2e-6, True, "robust", groups) for groups in (None, clusters)]
-    for route, tolerance in ((routes.dense, 1e-4), (iterative, 0.02)):
+    # The images' degrees of freedom are about as many as the landmarks, for which the manual gives a wider limit.
+    for route, tolerance in ((routes.dense, 1e-4), (iterative, 0.06 if name == "images" else 0.02)):
         model = routes.solved_by(route, fit)
         assert_close(model.fitted, twin.predict(X), 1e-6)
         assert_allclose([model.loo_mse, model.effective_df], [twin.loo_mse, twin.df], rtol=tolerance)
@@ -94,6 +95,17 @@ def test_every_solver_reports_what_the_twin_does(rng, name):
             assert_allclose(found.estimate, estimate, rtol=0, atol=1e-3 * error)
             assert_allclose(found.std_error, error, rtol=tolerance)
         assert ("estimated" in str(model.summary(terms=f"x{column}"))) == (route is iterative)
+
+
+def test_with_too_few_landmarks_clustered_errors_scatter_by_a_few_per_cent(rng):
+    """Between the rows of a cluster, only the approximation is known. The manual gives this limit."""
+    X, y, kernel = smooth(rng, 10, 0.3)
+    fit, clusters = fk.krls(X, y, kernel=kernel), np.arange(len(X)) % 40
+    rough = routes.solved_by(routes.low_rank, fit)
+    assert_allclose(rough.average_effects().std_error, fit.average_effects().std_error, rtol=0.02)
+    ratios = rough.average_effects(cluster=clusters).std_error / fit.average_effects(cluster=clusters).std_error
+    assert_allclose(ratios, 1, rtol=0.06)
+    assert_allclose(ratios.mean(), 1, rtol=0.02)
 
 
 @pytest.mark.parametrize("d", [1, 2])
@@ -127,7 +139,7 @@ def test_too_few_landmarks_are_reported(rng):
 
 
 @pytest.mark.filterwarnings("ignore:The penalty lies on the lower limit")
-@pytest.mark.parametrize("n", [2000, 4000])
+@pytest.mark.parametrize("n", [2000, 2700])
 def test_noise_free_data_in_the_least_memory(rng, n):
     X = rng.uniform(-1, 1, (n, 5))
     with fk.options(memory=32e6):

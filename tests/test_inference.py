@@ -105,6 +105,7 @@ def test_what_has_no_valid_error_gets_nan_and_a_reason(rng):
     assert "absorbed levels" in constant_within.notes[1]
 
 
+@pytest.mark.filterwarnings("ignore:The penalty")  # a few of so many small fits end near a limit
 @pytest.mark.parametrize("rows", [1, 2, 3])
 def test_a_rare_level_is_not_significant_too_often(rng, rows):
     found = []
@@ -122,7 +123,7 @@ def test_cautions_speak_up_only_where_they_should(rng):
 
     for _ in range(5):
         x, z = rng.normal(size=(2, 400))
-        skewed, treated, coin = np.exp(0.7 * x), 4 * x + rng.logistic(size=400) > 4, rng.random(400) < 0.5
+        skewed, treated, coin = np.exp(0.7 * x), 2 * x + rng.logistic(size=400) > 2, rng.random(400) < 0.5
         assert "tail of a skewed column" in notes(np.c_[skewed, z], np.log(skewed))[0]
         assert "Overlap is poor" in notes(np.c_[treated, x], x + treated * (1 + x))[0]
         assert notes(np.c_[skewed, z, coin], skewed + np.sin(z) + coin) == ("", "", "")

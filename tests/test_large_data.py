@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import time
 from pathlib import Path
 
@@ -19,7 +20,11 @@ import fastkern as fk
 from fastkern.engine import buffers
 
 KERNEL = fk.Gaussian(4.0)
+MAXVAR = fk.Gaussian("maxvar")
 UNEVEN = ((700, 0, 1, 1499, 0, 800), (3, 1))
+
+
+pytestmark = pytest.mark.filterwarnings(r"ignore:The \d+ landmarks limit this fit")
 
 
 def problem(n):
@@ -30,7 +35,7 @@ def problem(n):
 
 
 def landmark_results(X, y, weights, landmarks):
-    settings = {"landmarks": landmarks, "preprocess": "robust", "categorical": [3]}
+    settings = {"kernel": MAXVAR, "landmarks": landmarks, "preprocess": "robust", "categorical": [3]}
     model, fit = fk.nystrom_approx(X, 3, **settings), fk.krls(X, y, weights=weights, **settings)
     effects = fit.average_effects()
     by_row = [model.scores, model.project(X), fit.fitted, fit.residuals, fit.predict(X), fit.predict_se(X)]
@@ -94,7 +99,9 @@ def test_a_file_that_changes_under_a_model_is_noticed(tmp_path):
         fit = fk.krls(source, y, landmarks=30)
     fit.save(tmp_path / "fit.npz")
     expected = fit.average_effects().estimate
+    errors = fit.predict_se(X[:3])
     source[[5, 9000]] = source[[9000, 5]]
+    assert_array_equal(fit.predict_se(X[:3]), errors)  # it reads no training rows
     with pytest.raises(ValueError, match="X has changed"):
         fit.average_effects()
     assert_allclose(fit.predict(X), fit.fitted)
@@ -125,11 +132,13 @@ def test_defaults_and_the_remaining_methods_on_a_cluster(client, tmp_path):
     lazy, groups = da.from_array(X, chunks=UNEVEN), np.arange(3000) % 35
     model, local = (fk.nystrom_approx(rows, landmarks=60) for rows in (lazy, X))
     assert_all_close([model.components, model.reconstruct(lazy[:9])], [local.components, local.reconstruct(X[:9])])
-    fit, local = (fk.krls(rows, y, landmarks=60) for rows in (lazy, X))
+    fit, local = (fk.krls(rows, y, kernel=MAXVAR, landmarks=60) for rows in (lazy, X))
     assert_close(fit.average_effects(cluster=groups).std_error, local.average_effects(cluster=groups).std_error, 1e-8)
     fit.save(tmp_path / "fit.npz")
     assert str(fk.load(tmp_path / "fit.npz").summary()) == str(fit.summary())
+    assert_close(pickle.loads(pickle.dumps(fit)).predict(X), fit.fitted, 1e-12)
     assert fk.krls(lazy[:600], y[:600]).method == "nystrom"
+    assert_allclose(*(fk.krls(rows, y, landmarks=60).kernel.bandwidth for rows in (lazy, X)))
     assert_close(fk.krls(lazy[:200], y[:200], method="exact").fitted, fk.krls(X[:200], y[:200]).fitted, 1e-7)
     assert_close(fk.kernel_pca(lazy[:200]).scores, fk.kernel_pca(X[:200]).scores, 1e-9)
 
@@ -208,7 +217,7 @@ def test_a_worker_killed_part_way_changes_nothing(client, tmp_path):
         return chunk
 
     lazy = da.from_array(X, chunks=(UNEVEN[0], 4)).map_blocks(die_on_the_fifth_read, meta=X[:0])
-    fit, local = (fk.krls(rows, y, landmarks=X[:50]) for rows in (lazy, X))
+    fit, local = (fk.krls(rows, y, kernel=MAXVAR, landmarks=X[:50]) for rows in (lazy, X))
     assert (tmp_path / "killed").exists()
     assert_all_close([fit.fitted, fit.loo_mse], [local.fitted, local.loo_mse])
     client.wait_for_workers(2)

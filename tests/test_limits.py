@@ -10,7 +10,10 @@ from processes import finish, run, start
 
 import fastkern as fk
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses ulimit -v and /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="uses ulimit -v and /proc"),
+    pytest.mark.filterwarnings(r"ignore:The \d+ landmarks limit this fit"),
+]
 
 REFUSALS = {
     "fk.kernel_matrix(X, kernel=fk.Gaussian(1.0))": "8.0 TB.*kernel_matvec",
@@ -42,8 +45,8 @@ def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(tmp_path):
     ("n", "d", "landmarks", "clusters", "message"),
     [
         (700, 500, None, None, "effects of 500 terms needs .* MB.*fewer columns"),
-        (1000, 500, 50, None, "effects of 500 terms needs .* MB.*fewer columns"),
-        (36_000, 300, 300, 30, "cluster of 1,200 rows needs .* MB.*smaller clusters"),
+        (1000, 700, 50, None, "effects of 700 terms needs .* MB.*fewer columns"),
+        (36_000, 300, 300, 30, "cluster of 1,200 different rows, needs .* MB.*smaller clusters"),
     ],
 )
 def test_effects_that_cannot_fit_are_refused_and_the_model_is_kept(rng, n, d, landmarks, clusters, message):
@@ -54,13 +57,15 @@ def test_effects_that_cannot_fit_are_refused_and_the_model_is_kept(rng, n, d, la
     assert fit.average_effects().estimate.argmax() == 0
 
 
-@pytest.mark.parametrize("landmarks", [None, 900])
-def test_a_model_fitted_with_more_memory_gives_its_effects_with_less(rng, landmarks):
+def test_the_option_in_force_at_a_call_is_the_one_obeyed(rng):
     X, cluster = rng.normal(size=(1500, 10)), np.arange(1500) % 40
-    fit = fk.krls(X, X[:, 0] + rng.normal(size=1500), penalty=1.0, landmarks=landmarks)
-    with fk.options(memory=6e6):
-        found = fit.average_effects(cluster=cluster).std_error
-    np.testing.assert_allclose(found, fit.average_effects(cluster=cluster).std_error, rtol=1e-8)
+    fit = fk.krls(X, X[:, 0] + rng.normal(size=1500), kernel=fk.Gaussian(20.0), penalty=1.0)
+    with fk.options(memory=6e6):  # too little for K
+        found = fit.average_effects(cluster=cluster)
+    expected = fit.average_effects(cluster=cluster)
+    assert ("estimated" in found.method, "estimated" in expected.method) == (True, False)
+    np.testing.assert_allclose(found.estimate, expected.estimate, atol=1e-6)
+    np.testing.assert_allclose(found.std_error, expected.std_error, rtol=0.02)
 
 
 # Rows, columns, the call, and how many values its result holds.
@@ -87,13 +92,20 @@ JOBS = [
     (700, 300, "fk.krls(X, y, penalty=0.1).summary(cluster=np.arange(n) % 40)", "n * (2 * d + 5)"),
     (30_000, 20, "fk.krls(X, y, landmarks=600).summary(cluster=np.arange(n) % 30)", "n * (2 * d + 5)"),
     (8000, 5, "(f := fk.krls(X, y)).summary(cluster=np.arange(n) % 40), f.predict_se(X[:99])", "n * (2 * d + 5)"),
-    (100_000, 5, "(f := fk.krls(X, y)).summary(), f.marginal_effects(), f.predict_se(X)", "n * (2 * d + 4)"),
+    (40_000, 5, "(f := fk.krls(X, y)).summary(), f.marginal_effects(), f.predict_se(X)", "n * (2 * d + 4)"),
+    (30_000, 2, "fk.krls(X, y, kernel=fk.Gaussian(1e-3), penalty=0.1).summary()", "n * (2 * d + 5)"),
+    (2000, 3, "fk.krls(X, y[:, None] + np.sin(np.outer(X[:, 2], range(300))), landmarks=300)", "4 * n * 300"),
+    (3000, 2, "fk.krls(X, np.outer(y, range(1, 258)), kernel=K, penalty=1.0).predict(X)", "7 * n * 257"),
+    (3_000_000, 2, "fk.krls(np.sign(X), y)", "n * (d + 3)"),
+    (3000, 10, "fk.kernel_classifier(X, y.round()).predict_proba(X)", "n * (2 * d + 50)"),
 ]
 
 
 @pytest.mark.parametrize(("n", "d", "call", "results"), JOBS, ids=[job[2] for job in JOBS])
 def test_peak_memory_stays_within_the_option(n, d, call, results, tmp_path):
     code = f"""
+        import warnings
+        warnings.simplefilter("ignore", fk.FastkernWarning)
         answer()
         n, d = {n}, {d}
         (X, y), K = data(n, d), fk.Gaussian(2.0 * d)

@@ -394,4 +394,9 @@ def learn(
     elif method == "robust" and unscaled.width:
         lower, center, upper = quartiles(unscaled, summary)
         scale = np.where(upper > lower, (upper - lower) / _NORMAL_IQR, summary.deviation) * summary.varies
+    too_small = np.flatnonzero((scale > 0) & (scale < np.finfo(float).tiny))
+    if len(too_small):
+        output = too_small[0]
+        where = _place(table, int(plain.inputs[output]))
+        raise ValueError(f"{where} varies by only {scale[output]:g}, too little to divide by in float64. Rescale it.")
     return Learnt(replace(plain, center=plain.center if table.sparse else center, scale=scale), unscaled, summary)

@@ -70,7 +70,7 @@ def warn_of_extreme_values(learnt: Learnt, ranges: Ranges | None = None) -> None
     first = columns[np.argmax(spans > 0)]
     farthest = max(summary.least[first], summary.greatest[first], key=lambda value: abs(value - summary.mean[first]))
     remedy = 'If they are codes for missing data, make them NaN; otherwise use preprocess="robust".'
-    if np.sum(spans == 0) > 3:
+    if len(columns) > 2:
         remedy += ' If the columns share one unit, as pixels do, use preprocess="none".'
     ordered = [first, *columns[columns != first]]
     warn(

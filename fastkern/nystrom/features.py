@@ -23,6 +23,7 @@ from fastkern.linalg.products import add_lower_gram, matmul, mirror_lower, subtr
 
 _AMPLIFICATION = 1e4  # of rounding in the Gram matrix, which is allowed in return for speed
 _GRAM_ROWS = 512
+_LARGEST_SQUARED = 1e140  # kernel values whose squares can be added up
 
 # From a block and its aligned rows: further columns for the Gram matrix, and the rows' weights or None.
 Columns = Callable[..., tuple[Array, Array | None]]
@@ -126,6 +127,7 @@ class FeatureMap:
         m = len(landmarks)
         large = self._large_directions()
         deflating = 4 * m * large + (m + large) ** 2 < 2 * m * self.rank + self.rank**2  # the two costs for a row
+        deflating = deflating and self.variances.max(initial=0.0) < _LARGEST_SQUARED
         if not deflating:
             large = self.rank
         remainder = slice(0, m if deflating else 0)
@@ -160,5 +162,5 @@ class FeatureMap:
             for _ in range(2):  # whiten the rows, then the columns
                 small = matmul(self.basis[:, large:].T, gram[remainder])
                 gram = np.vstack([gram[features], small, gram[features.stop :]]).T
-            gram = (gram + gram.T) / 2  # whitening leaves it lopsided by rounding, which stalls an iteration
+            gram = gram / 2 + gram.T / 2  # whitening leaves it lopsided by rounding, which stalls an iteration
         return gram

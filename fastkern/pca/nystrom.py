@@ -1,7 +1,7 @@
 """The leading eigenpairs of a Nyström approximation to K, in time linear in the number of rows.
 
 The orthogonal method diagonalises ΦᵀΦ, for the features Φ of all rows. The double method first cuts the features to
-the landmarks' leading directions (Lim, Park, Jung and Jin 2015, Double Nyström method). The standard method only
+the landmarks' leading directions (Lim et al. 2015, Double Nyström method). The standard method only
 rescales the landmarks' own eigenpairs (Williams and Seeger 2001).
 """
 
@@ -23,6 +23,7 @@ from fastkern.seeds import stream, uniform_rows
 
 METHODS = ("orthogonal", "double", "standard")
 _SAMPLE = 1000
+_LARGEST = 1e290
 
 
 class Request(NamedTuple):
@@ -59,6 +60,8 @@ def nystrom_spectrum(table: Table, kernel: KernelLike, landmarks: Rows, request:
     full = _feature_map(kernel, landmarks, n, request)
     if not full.rank:
         components_to_keep(ncomp, full.variances, 0.0, None)
+    if full.variances.max() > _LARGEST / n / n:
+        raise ValueError(f"kernel {kernel!r} overflows float64 on this data. Rescale the data.")
     features = full
     if request.method == "double":
         features = full.leading(request.rank or _default_rank(full.variances, ncomp))

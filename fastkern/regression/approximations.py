@@ -218,47 +218,45 @@ class _NeighbourPreconditioner(Preconditioner):
         self._approximation = approximation
         self._solver = solver
         self._penalty = penalty
-        self._pair: tuple[_SparseInverse, _SparseInverse, float] | None = None
 
-    def _groups(self, copies: int) -> Indices:
-        """As many of the neighbours as there is room for."""
-        groups = self._approximation.groups
-        return vecchia.nearest(groups, memory.most_neighbours(len(self._solver.sample), vecchia.BLOCK, copies))
+    def _build(self, penalty: float, copies: int = 1) -> _SparseInverse:
+        """With as many of the neighbours as there is room for, in so many factors."""
+        most = memory.most_neighbours(len(self._solver.sample), vecchia.BLOCK, copies)
+        return _SparseInverse(vecchia.nearest(self._approximation.groups, most), self._solver, penalty)
 
     @cached_property
     def _inverse(self) -> _SparseInverse:
-        return _SparseInverse(self._groups(1), self._solver, self._penalty)
+        return self._build(self._penalty)
 
-    def _with_neighbour(self) -> tuple[_SparseInverse, _SparseInverse, float]:
-        """The inverses at this penalty and at the next, and what turns their difference into R²."""
-        if self._pair is None:
-            groups = self._groups(2)
-            if groups.shape != self._groups(1).shape:
-                vars(self).pop("_inverse", None)
-                self._inverse = _SparseInverse(groups, self._solver, self._penalty)
-            step = _SLOPE_STEP / self._inverse.diagonal.max()
-            later = _SparseInverse(groups, self._solver, self._penalty + step)
-            self._pair = (self._inverse, later, self._penalty * (self._penalty / step) * (1 + _SLOPE_STEP * 0.9))
-        return self._pair
+    def _difference_quotient(self, diagonal: Array) -> tuple[float, float]:
+        """The next penalty, and what turns the difference between the two inverses into R²."""
+        step = _SLOPE_STEP / diagonal.max()
+        return self._penalty + step, self._penalty * (self._penalty / step) * (1 + _SLOPE_STEP * 0.9)
 
     def __call__(self, V: Array) -> Array:
         return self._solver.detrended(self._inverse(V))
 
     def guess(self, with_noise_share: bool) -> Guess:
-        noise_share = None
+        diagonal = self._inverse.diagonal[:, None]
+        slack = noise_share = np.clip(self._penalty * diagonal, 1e-150, 1.0)
         if with_noise_share:
-            here, later, factor = self._with_neighbour()
-            noise_share = factor * (here.diagonal - later.diagonal)[:, None]
-        slack = np.clip(self._penalty * self._inverse.diagonal[:, None], 1e-150, 1.0)
-        noise_share = slack if noise_share is None else np.clip(noise_share, slack * slack, slack)
+            if memory.most_neighbours(len(slack), vecchia.BLOCK, 2) < vecchia.USUAL_NEIGHBOURS:
+                del self._inverse  # there is room for only one
+            later, factor = self._difference_quotient(diagonal)
+            noise_share = np.clip(factor * (diagonal - self._build(later).diagonal[:, None]), slack * slack, slack)
         return Guess(slack, noise_share, 1 - slack, np.full(slack.shape, self._penalty**0.5))
 
     def blocks(self, squared: bool) -> Blocks:
+        if squared:
+            vars(self).pop("_inverse", None)
+            here = self._build(self._penalty, copies=2)
+            later, factor = self._difference_quotient(here.diagonal)
+            terms = [(factor, here), (-factor, self._build(later, copies=2))]
+        else:
+            terms = [(self._penalty, self._inverse)]
+
         def of(points: Indices) -> Array:
-            if not squared:
-                return self._penalty * self._inverse.blocks(points)
-            here, later, factor = self._with_neighbour()
-            return factor * (here.blocks(points) - later.blocks(points))
+            return np.asarray(sum(multiple * inverse.blocks(points) for multiple, inverse in terms))
 
         order = np.argsort(vecchia.kd_order(self._approximation.coordinates)[0])
         largest = min(_LARGEST_PIECE, int((memory.for_tasks() / memory.EIGH_COPIES) ** 0.5) // 2)

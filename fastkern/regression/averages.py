@@ -77,7 +77,7 @@ def can_debias(observations: int, trend_columns: int) -> bool:
 def require_room(request: Request, sample: Sample, landmarks: Rows, is_exact: bool) -> int:
     """Refuse what cannot fit. Gives how many vectors of the points' length an exact fit will hold."""
     trend = sample.level_count + (1 + sample.table.width) * request.debias
-    vectors = 5 * (request.entries + sample.targets) + 3 * trend
+    vectors = 6 * (request.entries + sample.targets) + 3 * trend
     length = len(sample) if is_exact and len(landmarks) >= min(len(sample), sample.table.width + 1) else len(landmarks)
     need = (
         length * (vectors - 2 * sample.level_count) + memory.trend_need(trend) + 4 * request.entries**2 * sample.targets
@@ -225,10 +225,13 @@ def average_effects(solver: Solver, model: Fitted, request: Request, vectors: in
     invalid = np.array([bool(reason) for reason in refusals])
     covariance[invalid] = np.nan
     covariance[:, invalid] = np.nan
+    errors = np.sqrt(np.abs(covariance[:, :, 0].diagonal())) * units
     doubts = cautions.doubts(
-        system.trend, request.terms, request.selection, spread, df, request.clusters is not None, model.pointwise
+        system.trend, request.terms, request.selection, spread, errors, request.clusters is not None, model.pointwise
     )
     groups = request.selection.groups
+    if np.log10(units.max()) + np.log10(model.response.unit.max()) > 300:
+        raise ValueError("The effects are too large for float64, in these units of X and y. Rescale either.")
     scales = units[:, None] * model.response.unit
     shaped = model.response.shaped
     return AverageEffects.of(

@@ -1,7 +1,7 @@
 """Why an average effect has no valid error, or why its interval may not hold."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from fastkern.seeds import stream, uniform_rows
 _MOST_HIDDEN = 0.1  # of a variance
 _ROUNDING = 1e-22  # a noise variance, as a share of y's
 _FEW_DF = 8.0
+_VERY_FEW_DF = 3.0
 _SAMPLE = 1000
 _LEAST_JUDGED = 30  # rows
 _MOST_UNMATCHED = 0.05
-_SKEWED = 2.0  # how much longer one tail is than the other
-_STEEPER = 1.25
+_SKEWED = 2.4  # how much longer one tail is than the other
+_STEEPER = 0.4  # of the mean slope
+_STANDARD_ERRORS = 2.5
 
 
 def unidentified(trend: Trend, on_trend: Array) -> Mask:
@@ -50,11 +52,19 @@ def refusals(spread: Spread, collinear: Mask, clustered: bool, system: System, r
     return reasons
 
 
-def _draw(group: Group) -> tuple[Array, Array]:
-    """Some of a group's rows, and their weights."""
-    places = uniform_rows(len(group.table), _SAMPLE, stream(0, "cautions"))
-    weights = np.asarray(group.weights[places])[:, 0]
-    return dense(group.table.take(places)), weights / (weights.sum() or 1.0)
+class _Drawn:
+    """Some of a group's rows, their weights, and their effects if those are needed."""
+
+    def __init__(self, group: Group, pointwise: Callable[[Rows], Array]) -> None:
+        places = uniform_rows(len(group.table), _SAMPLE, stream(0, "cautions"))
+        weights = np.asarray(group.weights[places])[:, 0]
+        self.rows = dense(group.table.take(places))
+        self.weights: Array = weights / (weights.sum() or 1.0)
+        self._pointwise = pointwise
+
+    @cached_property
+    def effects(self) -> Array:
+        return self._pointwise(self.rows)
 
 
 def _without_counterparts(trend: Trend, term: Term, rows: Array, weights: Array) -> float:
@@ -73,40 +83,36 @@ def _without_counterparts(trend: Trend, term: Term, rows: Array, weights: Array)
     return float(np.sum(weights[(chances < 0.05 * usual) | (1 - chances < 0.05 * (1 - usual))]))
 
 
-def _short_tail(values: Array, weights: Array) -> Mask | None:
-    """The outer tenth of a skewed column, on the side where its rows end abruptly. None if it is not skewed."""
+def _sides(values: Array, weights: Array) -> tuple[Mask, Mask] | None:
+    """The crowded half of a skewed column, and the quarter in its long tail. None if it is not skewed."""
     order = np.argsort(values)
-    low, first, middle, ninth, high = np.interp([0.02, 0.1, 0.5, 0.9, 0.98], np.cumsum(weights[order]), values[order])
+    low, first, middle, third, high = np.interp([0.02, 0.25, 0.5, 0.75, 0.98], np.cumsum(weights[order]), values[order])
     if high - middle > _SKEWED * (middle - low) > 0:
-        return np.asarray(values <= first)
+        return values <= middle, values >= third
     if middle - low > _SKEWED * (high - middle) > 0:
-        return np.asarray(values >= ninth)
+        return values >= middle, values <= first
     return None
 
 
-def _is_steeper_in(tail: Mask, effects: Array, weights: Array) -> bool:
+def _is_steeper_where_crowded(sides: tuple[Mask, Mask], effects: Array, weights: Array, error: float) -> bool:
+    """One bandwidth then smooths over the steep end, and the mean slope comes out too small."""
     mean = np.sum(weights * effects)
-    return bool(np.sum((weights * effects)[tail]) * np.sign(mean) > _STEEPER * abs(mean) * weights[tail].sum())
+    crowded, sparse = (np.sum((weights * effects)[side]) / (weights[side].sum() or 1.0) for side in sides)
+    return bool((crowded - sparse) * np.sign(mean) > max(_STEEPER * abs(mean), _STANDARD_ERRORS * error))
 
 
-def _doubt_from_rows(trend: Trend, term: Term, rows: Array, weights: Array, effects: Callable[[], Array]) -> str:
-    """What a sample of a group's rows shows. `effects` gives the term's pointwise effects at them."""
-    if len(rows) < _LEAST_JUDGED:
+def _doubt_from_rows(trend: Trend, term: Term, drawn: _Drawn, index: int, error: float) -> str:
+    if len(drawn.rows) < _LEAST_JUDGED:
         return ""
     if term.kind == "slope":
-        tail = _short_tail(rows[:, term.outputs.start], weights)
-        if tail is not None and _is_steeper_in(tail, effects(), weights):
+        sides = _sides(drawn.rows[:, term.outputs.start], drawn.weights)
+        if sides and _is_steeper_where_crowded(sides, drawn.effects[:, index, 0], drawn.weights, error):
             return "The slope is driven by the short tail of a skewed column. Try a transform, such as its log."
     elif len(term.high) == 1 and trend.rate is not None and not trend.level_count:
-        share = _without_counterparts(trend, term, rows, weights)
+        share = _without_counterparts(trend, term, drawn.rows, drawn.weights)
         if share > _MOST_UNMATCHED:
             return f"Overlap is poor: {share:.0%} of the rows have hardly any like them on the other side."
     return ""
-
-
-def _few_carry_it(spread: Spread, df: float, clustered: bool) -> str:
-    few = df < min(_FEW_DF, spread.residual_df / 4)
-    return f"Few {'clusters' if clustered else 'rows'} carry this estimate." if few else ""
 
 
 def doubts(
@@ -114,24 +120,27 @@ def doubts(
     terms: list[Term],
     selection: Selection,
     spread: Spread,
-    df: Array,
+    errors: Array,
     clustered: bool,
     pointwise: Callable[[Rows], Array],
 ) -> list[str]:
-    """For each group and term, why its interval may cover less often than it should, or ""."""
+    """For each group and term, why its interval may cover less often than it should, or "".
+
+    `errors` are the first target's standard errors, in the units of `pointwise`.
+    """
+    few = f"Few {'clusters' if clustered else 'rows'} carry this estimate."
     found: list[str] = []
     for group in selection.groups:
-        rows, weights = _draw(group)
-        all_effects = cache(partial(pointwise, rows))
+        drawn = _Drawn(group, pointwise)
         for index, term in enumerate(terms):
             entry = len(found)
+            df = spread.df[entry] if spread.df[entry] < spread.residual_df / 4 else np.inf
             if spread.hidden[entry] > _MOST_HIDDEN:
                 found.append("Few rows carry this estimate, and their noise is taken to be average.")
-                continue
-            reason = _doubt_from_rows(trend, term, rows, weights, partial(_of_term, all_effects, index))
-            found.append(reason or _few_carry_it(spread, df[entry], clustered))
+            elif df < _VERY_FEW_DF:
+                found.append(few)
+            else:
+                found.append(
+                    _doubt_from_rows(trend, term, drawn, index, errors[entry]) or (few if df < _FEW_DF else "")
+                )
     return found
-
-
-def _of_term(all_effects: Callable[[], Array], index: int) -> Array:
-    return all_effects()[:, index, 0]

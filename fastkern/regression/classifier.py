@@ -12,7 +12,7 @@ from fastkern.data.inputs import check_alignment, index_of
 from fastkern.data.preprocessing import ColumnKeys, Preprocessor
 from fastkern.frozen import Frozen
 from fastkern.kernels import Gaussian, KernelLike, Linear
-from fastkern.linalg.products import matmul
+from fastkern.linalg.products import largest, matmul
 from fastkern.nystrom.landmarks import LandmarksLike
 from fastkern.regression import calibration
 from fastkern.regression.fitting import Choices, fit_model
@@ -316,7 +316,8 @@ def _linear_model(job: Job, observations: Indices) -> tuple[Array | None, Array]
     """The coefficients of a ridge regression, and its left-out scores without their intercept."""
     sample = job.sample
     width = sample.table.width
-    if sample.table.sparse or width > _WIDEST_LINEAR or sample.clusters is not None or sample.size < 3:
+    is_plain = not sample.table.sparse and width <= _WIDEST_LINEAR and sample.clusters is None and sample.size > 2
+    if not (is_plain and 1e-100 < sample.table.reduce(largest, max) < 1e100):
         return None, np.zeros((len(observations), sample.targets))
     intercept = Trend.of(sample, (np.zeros(width), np.zeros(width)))
     system = LandmarkSolver.build(sample, Linear(), np.eye(width), intercept).scan("loo").system

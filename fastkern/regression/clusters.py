@@ -173,7 +173,8 @@ class _Adjuster:
         reduced = row_values if isinstance(blocks, FactoredBlocks) else np.inf
         side = min(sizes.max(), reduced)
         need = blocks.held + side * (memory.EIGH_COPIES * side + 2 * self._columns)
-        memory.require(need, f"A cluster of {sizes.max():,} different rows", "Use fewer columns or smaller clusters")
+        what = f"This fit, with a cluster of {sizes.max():,} different rows,"
+        memory.require(need, what, "Use fewer columns or landmarks, or smaller clusters")
         for size in np.unique(sizes).tolist():
             alike = starts[sizes == size]
             if size > reduced:

@@ -1,8 +1,9 @@
 """One step in learning a bandwidth for each column.
 
-Each column is scaled by the fourth root of the fit's mean squared gradient along it, so the columns that matter are
+Each column is scaled by the cube root of the fit's mean squared gradient along it, so the columns that matter are
 stretched and the others fade. This is the diagonal recursive feature machine of Radhakrishnan, Beaglehole, Pandit and
 Belkin (2024), Mechanism for feature learning in neural networks and backpropagation-free machine learning models.
+The cube root sheds noise columns better than the fourth root, and larger powers were no better.
 """
 
 import numpy as np
@@ -28,7 +29,7 @@ def rescaled_kernel(sample: Sample, trial: Trial, inputs: Indices, seed: int) ->
     landmarks = trial.system.solver.landmarks
     squares = mean_squared_gradient(kernel, landmarks, trial.fit.coefficients, points.rows, points.mass)
     squares = np.bincount(inputs, squares)[inputs] / np.bincount(inputs)[inputs]
-    scales = np.maximum(squares / (squares.max() or 1.0), _LEAST_GRADIENT) ** 0.25
+    scales = np.maximum(squares / (squares.max() or 1.0), _LEAST_GRADIENT) ** (1 / 3)
 
     # The typical distance between two rows, in bandwidths, stays as it was.
     spreads = dense(points.rows).std(axis=0) ** kernel.power

@@ -5,6 +5,7 @@ Kernel regularized least squares: reducing misspecification bias with a flexible
 approach.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from fastkern import memory, operators
 from fastkern.arrays import Array, Indices, Rows, SparseRows, dense, slices
 from fastkern.kernels import Derivative, Kernel, KernelLike, Radial
+from fastkern.linalg.products import largest
 from fastkern.regression.terms import Term, why_no_effects
 
 
@@ -34,12 +36,22 @@ class Gradient:
         self._landmarks = landmarks
         self._columns = columns
         self._is_radial = isinstance(kernel, Radial)
-        self._factors = units * slope[0]
         places = landmarks.take(columns, axis=1)
         self._middle = places.mean(axis=0) * self._is_radial  # x − z keeps its digits if both are measured from here
         self._places = places - self._middle
-        if isinstance(kernel, Radial):
-            self._factors *= 2 if kernel.column_scales is None else 2 * kernel.column_scales[columns] ** 2
+        with np.errstate(over="ignore"):
+            self._factors = units * slope[0]
+            if isinstance(kernel, Radial):
+                self._factors *= 2 if kernel.column_scales is None else 2 * kernel.column_scales[columns] ** 2
+
+    def _scaled(self, slopes: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            slopes *= self._factors
+        if not math.isfinite(largest(slopes)):
+            raise ValueError(
+                "The slopes overflow float64, as the columns' scales or the bandwidth are tiny. Rescale X."
+            )
+        return slopes
 
     def of(self, coefficients: Array) -> Callable[[Array], Array]:
         """A function from rows to the gradient there, for one column of coefficients."""
@@ -48,9 +60,9 @@ class Gradient:
         def at(rows: Array) -> Array:
             sums = expansion(rows)
             if not self._is_radial:
-                return np.asarray(sums[:, 1:] * self._factors)
+                return self._scaled(sums[:, 1:])
             places = rows.take(self._columns, axis=1) - self._middle
-            return np.asarray((places * sums[:, :1] - sums[:, 1:]) * self._factors)
+            return self._scaled(places * sums[:, :1] - sums[:, 1:])
 
         return at
 
@@ -58,13 +70,12 @@ class Gradient:
         """landmarks × columns: the derivatives, added up over the rows with these weights."""
         if not self._is_radial:
             totals = operators.product(self._derivative, self._landmarks, rows, weights)
-            return np.asarray(totals * self._factors * self._places)
+            return self._scaled(totals * self._places)
         moments = _with_moments(weights, rows.take(self._columns, axis=1) - self._middle)
         sums = operators.near_product(self._derivative, self._landmarks, rows, moments)
         slopes = sums[:, 1:]
         slopes -= sums[:, :1] * self._places
-        slopes *= self._factors
-        return slopes
+        return self._scaled(slopes)
 
 
 class Effects:

@@ -150,7 +150,9 @@ class ExactSystem(System):
         # The solves are rough. What they leave unsolved corrects the estimates, whose error is then of second order.
         solved = self.solve(sides, _ROUGH_ACCURACY)
         estimates = matmul(weights.T, self.target) + matmul(sides[h].T, solved[y])
-        unsolved = self.solver.detrended(sides - self.solver.multiply(solved) - self.penalty * solved)
+        sides -= self.solver.multiply(solved)
+        sides -= self.penalty * solved
+        unsolved = self.solver.detrended(sides)
         del sides
         weights += solved[h]
         estimates += matmul(solved[h].T, unsolved[y])

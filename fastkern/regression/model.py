@@ -247,7 +247,10 @@ class KernelRegression(Frozen):
         function = self._function
         rows, mass = self._some_points(_RELEVANCE_ROWS)
         squares = mean_squared_gradient(function.kernel, function.landmarks, function.coefficients, rows, mass)
-        return totals_by_input(squares / (squares.sum() or 1.0), self.preprocessor)
+        fitted = self.preprocessor
+        for span in fitted.indicators.values():  # a category counts as one column, however many levels it has
+            squares[span] /= span.stop - span.start
+        return totals_by_input(squares / (squares.sum() or 1.0), fitted)
 
     @property
     def relevance(self) -> dict[str, float]:

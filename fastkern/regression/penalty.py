@@ -22,6 +22,7 @@ _PER_DECADE = 5
 _STEP = 2.5  # between the penalties of a walk
 _FITS_AT_ONCE = 128
 _MANY_TARGETS = 32
+_TIED = 0.005
 
 
 def grid(low: float, high: float) -> Array:
@@ -43,7 +44,13 @@ def least_loss(penalties: Array, losses_at: Callable[[Array], Array], targets: i
     limits = {penalties[0]: "lower", penalties[-1]: "upper"}
     options = [(float(searched[end]), float(losses[end]), limits.get(searched[end])) for end in (-1, 0)]
     options += [(math.exp(peak.position), -peak.height, None) for peak in find_peaks(np.log(searched), -losses)]
-    return min(options, key=lambda option: option[1])
+    # Noise makes dips at tiny penalties, whose fits are wild away from the data. One must be clearly the lowest.
+    least = min(option[1] for option in options)
+    return max((option for option in options if option[1] <= (1 + _TIED) * least), key=_interior_then_largest)
+
+
+def _interior_then_largest(option: tuple[float, float, str | None]) -> tuple[bool, float]:
+    return option[2] is None, option[0]
 
 
 def scan(cells: Cells | None, features: Array, gains: Array, moments: Array, target: Array, slack: Array) -> Array:

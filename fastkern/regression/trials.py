@@ -133,6 +133,12 @@ def first_landmark_count(job: Job) -> int:
     return min(_FIRST_LANDMARKS, len(job.sample), memory.most_landmarks(job.sample.table.row_values))
 
 
+def _misses_nothing(system: System) -> bool:
+    """Whether what the landmarks miss of K is too small, beside the penalty, to change the fit."""
+    solver = system.solver
+    return solver.trace * solver.approximation_error < SMALL_TAIL * system.penalty * len(system.sample)
+
+
 def _missed_share(system: System, fit: Fit) -> float:
     """The share of a landmark fit's squared residuals that one step along the part of K which it misses would remove.
 
@@ -142,7 +148,7 @@ def _missed_share(system: System, fit: Fit) -> float:
     solver = system.solver
     assert isinstance(solver, LandmarkSolver)
     sample = system.sample
-    if solver.trace - solver.covered < 0.05 * system.penalty * len(sample):
+    if _misses_nothing(system):
         return 0.0
     kernel = system.kernel
     places = uniform_rows(
@@ -175,7 +181,7 @@ def _on_enough_landmarks(job: Job, kernel: KernelLike) -> Trial:
     trial = _on_landmarks(job, kernel, count)
     previous = math.inf
     # Pivoting returns fewer landmarks than were asked for once they span K.
-    while len(trial.system.solver.landmarks) == count < most:
+    while len(trial.system.solver.landmarks) == count < most and not _misses_nothing(trial.system):
         loss = trial.loss(job.criterion)
         if loss > (1 - _WORTHWHILE) * previous:
             break
