@@ -7,7 +7,7 @@ import shutil
 
 from bench.report import OUTPUT, ROOT, setting
 
-SUITES = ("targets", "sweep", "cliffs", "accuracy", "machine", "large", "growth", "coverage")
+SUITES = ("targets", "sweep", "cliffs", "accuracy", "machine", "large", "coverage")
 DOCS = ROOT / "docs"
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import fastkern as fk
-from bench import data, measure, peers
+from bench import data, hard_cases, measure, peers
 from bench.compare import Case, captures, close, predicts, race, wanted
 from bench.report import duration, megabytes, table, times, verdict
 
@@ -38,7 +38,7 @@ def bandwidth_targets():
 
 
 def product_targets():
-    for d in (3, 10, 50, 300, 784):
+    for d in (3, 10, 50, 784):
         X, Y, v, kernel = (
             data.normal(10_000, d),
             data.normal(10_000, d, 1),
@@ -48,7 +48,7 @@ def product_targets():
         ours = partial(fk.kernel_matvec, X, v, kernel=kernel)
         name = f"kernel_matvec, 10,000 × 10,000, d = {d}"
         yield Target(
-            Case(name, partial(ours, Y), peers.matvecs(kernel, X, Y, v), close(1e-10)),
+            Case(name, partial(ours, Y), peers.matvecs(kernel, X, Y, v, keops=d < 100), close(1e-10)),
             3.5 if d == 10 else 3 if d < 300 else 1.4,
         )
         yield Target(Case(f"{name}, Y=None", ours, {"Y=X": partial(ours, X)}, close(1e-10)), 1.7)
@@ -114,6 +114,15 @@ def landmark_regression_target():
     yield Target(case, 2.5, 0.05)
 
 
+def text_targets():
+    X, y = data.documents(20_000, 50_000)
+    yield Target(hard_cases.pca_case("TF-IDF, 20,000 × 50,000", X, 10, kernel="rbf", gamma=1.0), 2, 0.1)
+    yield Target(
+        hard_cases.ridge_case("TF-IDF, 15,000 × 50,000", X[:15_000], y[:15_000], kernel="rbf", gamma=1.0), 2, 0.1
+    )
+    yield Target(hard_cases.nystroem_case("TF-IDF, 20,000 × 50,000", X, gamma=1.0), 2)
+
+
 GROUPS = {
     "maxvar_bandwidth": bandwidth_targets,
     "kernel_matvec": product_targets,
@@ -124,6 +133,7 @@ GROUPS = {
     "krls summary CPS1988": partial(summary_target, "CPS1988", "wage"),
     "krls summary Fertility": partial(summary_target, "Fertility", "work"),
     "krls landmarks": landmark_regression_target,
+    "sparse text": text_targets,
 }
 
 

@@ -26,6 +26,7 @@ from fastkern.seeds import stream, uniform_rows
 _GRID_STEP = math.log(2) / 5
 _SMALLEST = 1e-307
 _LARGEST = 1e308
+_FARTHEST = 1e8  # in bandwidths; it stands for the reach of a kernel with a heavy tail
 _WIDE_ROWS = 200  # columns from which a second pass costs more than storing the distances
 _TOO_CLOSE = "The rows of X are too close together to square their distances in float64. Rescale X."
 
@@ -160,7 +161,7 @@ def _peaks(kernel: Radial, pairs: Quadrature) -> tuple[Array, tuple[float, float
     present = pairs.distances[pairs.distances > 0]
     # The variance falls only once k is near the mean of k. That needs the nearest pair to count,
     # and it is past for good when even the farthest pair is well inside the bandwidth.
-    reach = operators.reach(kernel.at(1.0)) ** (kernel.power / 2)
+    reach = min(operators.reach(kernel.at(1.0)) ** (kernel.power / 2), _FARTHEST)
     low = max(float(present.min()) / reach, _SMALLEST)
     high = min(float(present.max()) * 50, _LARGEST)
     if high <= low * reach:

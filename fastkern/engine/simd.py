@@ -112,7 +112,6 @@ copysign = primitive(Vector, Vector, Vector)(lambda builder, x, sign: call_llvm(
 minimum = primitive(Vector, Vector, Vector)(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 advance = primitive(Pointer, Pointer, types.int64)(lambda builder, pointer, count: builder.gep(pointer, [count]))
 bits_of = primitive(types.int64, types.float64)(lambda builder, x: builder.bitcast(x, I64))
-from_bits = primitive(types.float64, types.int64)(lambda builder, x: builder.bitcast(x, F64))
 
 
 @primitive(Pointer, types.int64)

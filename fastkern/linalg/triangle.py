@@ -10,6 +10,8 @@ from fastkern.arrays import Array
 from fastkern.engine import pool
 from fastkern.linalg.products import stored_products
 
+_WIDTH = 256
+
 
 class Panel(NamedTuple):
     """Columns `start` to `stop`, from row `start` down."""
@@ -31,10 +33,9 @@ class Triangle:
     def __init__(self, n: int, fill: Callable[[Panel], None]) -> None:
         """`fill` writes a panel's values, its whole corner included."""
         self.n = n
-        width = 128 if 512 < n < 1500 else 256
         self.panels = []
-        for start in range(0, n, width):
-            stop = min(start + width, n)
+        for start in range(0, n, _WIDTH):
+            stop = min(start + _WIDTH, n)
             padded = np.empty((n - start, stop - start + 8))  # rows a power of two apart would share cache sets
             self.panels.append(Panel(start, stop, padded[:, : stop - start]))
         self.size = sum(panel.values.size for panel in self.panels)

@@ -30,6 +30,11 @@ def _finish_rows(ax: Axes, names: Sequence[str], title: str, rescaled: bool) -> 
     ax.set_xlabel(title + ("\n(each term on a scale of its own)" if rescaled else ""))
 
 
+def _figure(value: float) -> str:
+    """Three digits, without an exponent below a million."""
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 def _write_beside(ax: Axes, place: float, text: str, colour: str = "black") -> None:
     style: dict[str, Any] = {"va": "center", "fontsize": "small", "color": colour}
     ax.annotate(
@@ -108,8 +113,8 @@ def _draw_intervals(ax: Axes | None, figures: Array, reaches: Array | None, grou
         errors = [estimate - low, high - estimate]
         handles.append(ax.errorbar(estimate, places, xerr=errors, fmt="o", markersize=4, color=f"C{index}")[0])
         for place, (value, first, last) in zip(places, figures[:, index].T, strict=True):
-            interval = "(no error)" if np.isnan(first) else f"[{first:.3g}, {last:.3g}]"
-            _write_beside(ax, place, f"{value:.3g} {interval}", f"C{index}" if count > 1 else "black")
+            interval = "(no error)" if np.isnan(first) else f"[{_figure(first)}, {_figure(last)}]"
+            _write_beside(ax, place, f"{_figure(value)} {interval}", f"C{index}" if count > 1 else "black")
     for row in range(1, rows, 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=-1)
     if count > 1:
@@ -219,7 +224,7 @@ def marginal_effects(
     ax.hlines(places, first, third, linewidth=6, label="25% to 75%")
     ax.plot(median, places, "|", color="C1", markersize=11, markeredgewidth=2, label="median")
     for place in places:
-        _write_beside(ax, place, f"{quantiles[place, 0]:.3g} to {quantiles[place, 4]:.3g}")
+        _write_beside(ax, place, f"{_figure(quantiles[place, 0])} to {_figure(quantiles[place, 4])}")
     _finish_rows(ax, list(effects), f"Pointwise effect, {shrunk}", reaches is not None)
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax

@@ -21,6 +21,7 @@ from fastkern.regression import cautions, planning
 from fastkern.regression.effects import Effects
 from fastkern.regression.function import Function
 from fastkern.regression.inference import clustered_spread, independent_spread
+from fastkern.regression.labels import refuse_missing
 from fastkern.regression.report import AverageEffects
 from fastkern.regression.response import Response
 from fastkern.regression.sample import Sample
@@ -97,8 +98,7 @@ def read_clusters(cluster: Any, se: str, training: Training, fitted: Preprocesso
     codes = training.sample.clusters
     if cluster is not None:
         labels = fitted_labels(cluster, "cluster", training, fitted).codes
-        if (labels < 0).any():
-            raise ValueError(f"cluster has a missing value at row {int(np.argmax(labels < 0))}. Give it one.")
+        refuse_missing(labels, "cluster")
         codes = training.by_observation(labels)
     if codes is None:
         return None

@@ -10,6 +10,9 @@ from fastkern.data.inputs import as_table, is_vector
 from fastkern.data.levels import level_values
 
 
+_DECLARED = ("categor", "enum", "dictionary")  # in the names of the libraries' categorical types
+
+
 class Labelled(NamedTuple):
     codes: Indices  # −1 for a missing label
     values: tuple[Any, ...]
@@ -37,9 +40,6 @@ def read_labels(data: VectorLike, name: str) -> Labelled:
     distinct, codes = np.unique(numbers, return_inverse=True)
     present = distinct[~np.isnan(distinct)]
     return Labelled(np.where(np.isnan(numbers), -1, codes), tuple(level_values(present, table.labels.get(0))))
-
-
-_DECLARED = ("categor", "enum", "dictionary")
 
 
 def refuse_missing(codes: Indices, name: str, remedy: str = "Give it one") -> None:

@@ -600,7 +600,7 @@ class KernelRegression(Frozen):
         return Summary((*self._heading(), losses, *([reason] if reason else [])), effects)
 
     def _heading(self, title: str | None = None) -> list[str]:
-        """The lines that describe the fit, without anything that needs leverages."""
+        """The lines that describe the fit, without anything that needs leverages. A classifier gives its own title."""
         settings = self._settings
         training = self._training_or_none
         fitted = self.preprocessor

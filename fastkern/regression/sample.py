@@ -43,7 +43,9 @@ class Cells(NamedTuple):
     scatters: Array  # and the variance of the deviations
 
     def run(self, cells: slice) -> "Cells":
-        return self._make(part[cells] for part in self)
+        return Cells(
+            self.points[cells], self.shares[cells], self.counts[cells], self.shifts[cells], self.scatters[cells]
+        )
 
     def of(self, places: range) -> "Cells":
         """The cells of some consecutive points, counting from the first of them."""

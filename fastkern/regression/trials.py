@@ -151,9 +151,10 @@ def _missed_share(system: System, fit: Fit) -> float:
     if _misses_nothing(system):
         return 0.0
     kernel = system.kernel
-    places = uniform_rows(
-        len(sample), min(_CHECKED_POINTS, memory.for_batch() // sample.table.row_values), stream(0, "missed")
+    count = min(
+        _CHECKED_POINTS, max(_CHECKED_POINTS // 2, len(sample) // 10), memory.for_batch() // sample.table.row_values
     )
+    places = uniform_rows(len(sample), count, stream(0, "missed"))
     points = sample.take(places)
 
     def add_up(rows: Rows, target: Array, mass: Array, fitted: Array) -> Array:
