@@ -129,6 +129,7 @@ def _classified(name, X, labels, **settings):
 
 
 def classification():
+    GridSearchCV(SVC(), {"C": [1, 2]}, n_jobs=-1).fit(*load_digits(return_X_y=True))  # starts its workers
     digits, order = load_digits(), np.random.default_rng(0).permutation(1797)
     rows = [_classified("digits", digits.data[order] / 16, digits.target[order], preprocess="none")]
     rows.append(_classified("MNIST", *(part[:3000] for part in data.mnist()), preprocess="none"))

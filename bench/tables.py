@@ -11,7 +11,7 @@ class Source(NamedTuple):
     package: str
     name: str
     target: str
-    dropped: str = ""  # columns that only name the rows, or that give the target away
+    dropped: str = ""  # columns that only name the rows, are mostly empty, or give the target away
     logged: bool = False
 
     def load(self, most):
@@ -27,7 +27,7 @@ class Source(NamedTuple):
 SEEN = [
     Source("modeldata", "concrete", "compressive_strength"),
     Source("MASS", "Boston", "medv"),
-    Source("modeldata", "ames", "Sale_Price", logged=True),
+    Source("modeldata", "ames", "Sale_Price", "Mas_Vnr_Type Misc_Feature", logged=True),
     Source("ggplot2", "diamonds", "price", logged=True),
     Source("AER", "CPS1988", "wage", logged=True),
     Source("ISLR", "Hitters", "Salary", logged=True),

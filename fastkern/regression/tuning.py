@@ -171,7 +171,8 @@ def _learned(whole: _Search, base: _Candidate, inputs: Indices) -> _Candidate:
             break
         best = found
     if best is not begun and part is not whole and (found := whole.attempt(best.kernel)):
-        best = whole.walk(found, 1 / _LEARNED_RUNG, 2)  # more rows bear a narrower kernel
+        # More rows bear a narrower kernel, but on very many each try costs as much as all the rest.
+        best = whole.walk(found, 1 / _LEARNED_RUNG, 2 if n <= _MOST_PART else 0)
     # The scales were chosen on the rows that judge them, which flatters the loss by about this much.
     flattery = min(0.5, 2 * len(np.unique(inputs)) / whole.job.sample.size)
     return best if best.job is whole.job and best.clearly_beats(base, flattery, 1.5) else base
