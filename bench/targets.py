@@ -89,8 +89,10 @@ def summary_target(name, target):
     peer = peers.kernel_ridge(fit.preprocessor.transform(X[:15_000]), y[:15_000] - y.mean(), fit.kernel, fit.penalty)
 
     def check(summary, theirs):
-        errors = fit.predict(X[-5000:]), theirs.predict(fit.preprocessor.transform(X[-5000:])) + y.mean()
-        assert np.mean((errors[0] - y[-5000:]) ** 2) <= np.mean((errors[1] - y[-5000:]) ** 2)
+        # All the rows are judged: on a few thousand, noise hides what more data gains.
+        distinct, places = np.unique(fit.preprocessor.transform(X), axis=0, return_inverse=True)
+        predicted = np.concatenate([theirs.predict(part) for part in np.array_split(distinct, 10)])[places] + y.mean()
+        assert fit.loo_mse <= np.mean((predicted - y) ** 2), "the fit to all the rows predicts worse"
         assert np.array_equal(summary.effects.estimate, fit.average_effects().estimate)
 
     ours = lambda: fk.krls(X, y, method="exact").summary()  # noqa: E731

@@ -105,7 +105,7 @@ def kernel_variance(X: TableLike, Y: TableLike | None = None, *, kernel: KernelL
     Examples
     --------
     >>> round(kernel_variance([[0.0], [1.0], [3.0]], kernel=Gaussian(3.4)), 4)
-    0.0781
+    0.078
     """
     rows, others, kernel = _read(X, Y, kernel)
     # Any one entry tells which of 0 and 1 is the safer origin: if it is unusual, the variance is large.

@@ -70,7 +70,7 @@ def average_effects(
     Examples
     --------
     >>> x = np.linspace(0, 6, 100)
-    >>> average_effects(krls(x, x + np.cos(99 * x))).get_xlabel()
+    >>> average_effects(krls(x, np.random.default_rng(0).normal(x))).get_xlabel()
     'Average effect, with 95% interval'
     """
     if isinstance(effects, KernelRegression):

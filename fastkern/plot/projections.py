@@ -43,7 +43,8 @@ def scores(
 
     Examples
     --------
-    >>> scores(kernel_pca([[0.0, 1.0], [1.0, 0.0], [3.0, 3.0]]), ["a", "a", "b"]).get_xlabel()[:11]
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> scores(kernel_pca(X), X[:, 0] > 0).get_xlabel()[:11]
     'Component 1'
     """
     if len(components) != 2 or not all(0 <= k < model.ncomp for k in components):

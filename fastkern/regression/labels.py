@@ -9,7 +9,6 @@ from fastkern.data import frames
 from fastkern.data.inputs import as_table, is_vector
 from fastkern.data.levels import level_values
 
-
 _DECLARED = ("categor", "enum", "dictionary")  # in the names of the libraries' categorical types
 
 

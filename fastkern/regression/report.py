@@ -147,8 +147,8 @@ class AverageEffects(Frozen):
 
         Examples
         --------
-        >>> x = np.linspace(0, 1, 50)
-        >>> list(krls(x, np.cos(40 * x) + x, penalty=1.0, kernel=Gaussian(2.0)).average_effects().to_dict())
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> list(krls(X[:, :2], X.sum(axis=1)).average_effects().to_dict())
         ['term', 'estimate', 'std_error', 'p_value', 'conf_low', 'conf_high']
         """
         count = len(self.targets)
