@@ -108,12 +108,14 @@ def test_what_has_no_valid_error_gets_nan_and_a_reason(rng):
 @pytest.mark.filterwarnings("ignore:The penalty")  # a few of so many small fits end near a limit
 @pytest.mark.parametrize("rows", [1, 2, 3])
 def test_a_rare_level_is_not_significant_too_often(rng, rows):
-    found = []
+    found, cautioned = [], []
     for _ in range(150):
         X = {"a": rng.normal(size=100), "g": ["rare"] * rows + ["usual"] * (100 - rows)}
         effects = fk.krls(X, np.sin(X["a"]) + rng.normal(size=100), kernel=KERNEL).average_effects()
-        assert effects.notes[1]
+        cautioned.append("Few rows" in effects.notes[1])
         found.append(effects.p_value[1] < 0.05)
+        assert cautioned[-1] or not found[-1]
+    assert np.mean(cautioned) > 0.98  # at a tiny penalty, the other rows' noise can make most of a huge error
     assert np.mean(found) <= 0.1
 
 

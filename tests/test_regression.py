@@ -216,7 +216,8 @@ def test_auto_counts_different_rows_and_grows_its_landmarks(rng):
     assert "Nyström" in str(fit.summary())
     assert len(fit.landmarks) < 500
     X = rng.normal(size=(1200, 10))
-    assert len(fk.krls(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2], penalty=0.01, method="nystrom").landmarks) > 500
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
+    assert len(fk.krls(X, y, kernel=fk.Gaussian("maxvar"), penalty=0.01, method="nystrom").landmarks) > 500
 
 
 def test_a_narrow_highest_peak_loses_to_a_wider_bandwidth(rng):

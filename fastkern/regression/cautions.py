@@ -18,7 +18,6 @@ from fastkern.seeds import stream, uniform_rows
 _MOST_HIDDEN = 0.1  # of a variance
 _ROUNDING = 1e-22  # a noise variance, as a share of y's
 _FEW_DF = 8.0
-_VERY_FEW_DF = 3.0
 _SAMPLE = 1000
 _LEAST_JUDGED = 30  # rows
 _MOST_UNMATCHED = 0.05
@@ -137,10 +136,7 @@ def doubts(
             df = spread.df[entry] if spread.df[entry] < spread.residual_df / 4 else np.inf
             if spread.hidden[entry] > _MOST_HIDDEN:
                 found.append("Few rows carry this estimate, and their noise is taken to be average.")
-            elif df < _VERY_FEW_DF:
-                found.append(few)
-            else:
-                found.append(
-                    _doubt_from_rows(trend, term, drawn, index, errors[entry]) or (few if df < _FEW_DF else "")
-                )
+                continue
+            reasons = [few if df < _FEW_DF else "", _doubt_from_rows(trend, term, drawn, index, errors[entry])]
+            found.append(" ".join(filter(None, reasons)))
     return found
