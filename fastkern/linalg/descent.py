@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 
 _FLAT = 0.002  # a fall that is not worth another value
+_NEAR = 0.004  # and one between whole numbers, where the value that is at hand would have to be given up
+_GENTLE = 0.05  # a second difference up to which a parabola is trusted at the end of its points
 _SHARP = 0.3  # a second difference beyond which a parabola is a poor model
 _LONGEST_STEP = 4
 
@@ -21,8 +23,8 @@ def _parabola(xs: list[float], values: dict[float, float]) -> tuple[float, float
     return ((a + b) / 2 - left / bend if bend > 0 else math.nan), bend
 
 
-def _next_outward(xs: list[float], values: dict[float, float]) -> float | None:
-    """`xs` ends with the best point so far. Gives the next one in that direction, or None on a plateau."""
+def _next_outward(xs: list[float], values: dict[float, float], rough: bool) -> float | None:
+    """`xs` ends with the best point so far. Gives the next one in that direction, or None if none would gain."""
     direction = math.copysign(1, xs[-1] - xs[-2])
     if len(xs) < 3 or not math.isfinite(values[xs[-3]]):
         return xs[-1] + direction
@@ -30,8 +32,12 @@ def _next_outward(xs: list[float], values: dict[float, float]) -> float | None:
     if bend > -_FLAT / 10 and values[xs[-2]] - values[xs[-1]] < _FLAT * abs(xs[-1] - xs[-2]) and bend < 4 * _FLAT:
         return None
     distance = (vertex - xs[-1]) * direction if bend > 0 else math.inf
+    if rough and abs(xs[-1] - xs[-3]) == 2 and distance < 0 and bend < _GENTLE:
+        return None
+    if rough and direction < 0:
+        distance /= 2  # lower points cost more, so it is better to fall short
     longest = min(_LONGEST_STEP, 2 * abs(xs[-1] - xs[-2]))
-    return xs[-1] + direction * round(min(max(distance, 1), longest))
+    return xs[-1] + direction * int(min(max(distance, 1), longest))
 
 
 def _next_between(xs: list[float], values: dict[float, float]) -> float | None:
@@ -43,16 +49,16 @@ def _next_between(xs: list[float], values: dict[float, float]) -> float | None:
         if bend > 0 and below < round(vertex) < above and round(vertex) != best:
             return round(vertex)
         return best - 1 if best - below > above - best else best + 1
-    if not bend > 0 or bend * (vertex - best) ** 2 / 2 < _FLAT:
+    if not bend > 0 or bend * (vertex - best) ** 2 / 2 < _NEAR:
         lopsided = bend * ((above - below) / 2) ** 2 > _SHARP and min(best - below, above - best) > 0.2
         return (best + (below if values[below] < values[above] else above)) / 2 if lopsided else None
     return vertex if abs(vertex - best) > 0.02 else None
 
 
-def descend(function: Callable[[float], float], start: float, low: int, high: int, first_step: int = 1) -> float:
+def descend(function: Callable[[float], float], start: float, low: int, high: int, rough: bool = False) -> float:
     """A point between `low` and `high` whose value is within about 0.004 of a minimum, and has been evaluated.
 
-    The function may be infinite at low points. Where those also cost the most, the first step should be upward.
+    The function may be infinite at low points. If `rough`, it may end on an outermost point that a parabola vouches for.
     """
     values: dict[float, float] = {}
     trial: float | None = min(max(round(start), low + 1), high - 1)
@@ -64,11 +70,11 @@ def descend(function: Callable[[float], float], start: float, low: int, high: in
         if math.isinf(values[best]):
             trial = best + _LONGEST_STEP // 2
         elif len(xs) == 1:
-            trial = best + first_step
+            trial = best + (1 if start > best else -1)
         elif position == len(xs) - 1:
-            trial = _next_outward(xs, values)
+            trial = _next_outward(xs, values, rough)
         elif position == 0:
-            trial = _next_outward(xs[::-1], values)
+            trial = _next_outward(xs[::-1], values, rough)
         else:
             trial = _next_between(xs[position - 1 : position + 2], values)
         if trial is not None:

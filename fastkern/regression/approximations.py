@@ -5,7 +5,8 @@ narrow one the second. Measured on both kinds, the two together were hardly bett
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -76,6 +77,7 @@ class LowRank(Approximation):
 
     def __init__(self, nystrom: LandmarkSolver) -> None:
         self.nystrom = nystrom
+        self._expected: dict[float, tuple[Array, Array]] = {}
 
     @property
     def mean_tail(self) -> float:
@@ -91,11 +93,40 @@ class LowRank(Approximation):
     def at(self, solver: ExactSolver, penalty: float) -> Preconditioner:
         return _LowRankPreconditioner(self, solver, penalty)
 
+    def _one_pass(self, penalties: list[float]) -> dict[float, tuple[Array, Array]]:
+        features, values = self.nystrom.spectrum
+        gains = np.hstack([self.nystrom.at(penalty + self.mean_tail).gains() for penalty in penalties])
+
+        def of_block(points: Points) -> Array:
+            block, covered = features.unweighted(points.rows, points.levels)
+            block *= block
+            tails = np.maximum(operators.diagonal(features.kernel, points.rows) - covered, 0.0)
+            return np.asarray(points.mass * np.column_stack([tails, matmul(block, gains)]))
+
+        sizes = {"extra": 2 * len(values), "fixed": features.basis.size // 2}
+        found = self.nystrom.sample.map(of_block, 1 + gains.shape[1], **sizes)
+        fitted = np.hsplit(found[:, 1:], len(penalties))
+        return {penalty: (found[:, :1], columns) for penalty, columns in zip(penalties, fitted, strict=True)}
+
+    def tails_and_leverages(self, penalty: float) -> tuple[Array, Array]:
+        """Each point's tail, and the features' part of its leverage and of I − R², at the shifted penalty."""
+        return self._expected.get(penalty) or self._one_pass([penalty])[penalty]
+
+    @contextmanager
+    def expecting(self, penalties: list[float]) -> Iterator[None]:
+        """Finding the features costs as much as ten products with K, so a search does that once."""
+        self._expected = self._one_pass(penalties)
+        try:
+            yield
+        finally:
+            self._expected = {}
+
 
 class _LowRankPreconditioner(Preconditioner):
     """The tails act much as noise does, so the Nyström fit is taken at the shift μ = λ + the mean tail."""
 
     def __init__(self, approximation: LowRank, solver: ExactSolver, penalty: float) -> None:
+        self._approximation = approximation
         self._nystrom = approximation.nystrom
         self._solver = solver
         self._penalty = penalty
@@ -128,20 +159,9 @@ class _LowRankPreconditioner(Preconditioner):
 
     def guess(self, with_noise_share: bool) -> Guess:
         """λ/slack is the variance of a point's y given the others: λ, plus its tail, plus that of the features' fit."""
-        features, values = self._nystrom.spectrum
         shift = self._shift
-        inverse = 1 / (values + shift)
-        gains = np.column_stack([inverse, inverse * (1 + shift * inverse)])
-
-        def of_block(points: Points) -> Array:
-            block, covered = features.unweighted(points.rows, points.levels)
-            block *= block
-            tails = np.maximum(operators.diagonal(features.kernel, points.rows) - covered, 0.0)
-            return np.asarray(points.mass * np.column_stack([tails, matmul(block, gains)]))
-
-        found = self._solver.sample.map(of_block, 3, extra=2 * len(values), fixed=features.basis.size // 2)
-        tails = found[:, :1]
-        shares = unfitted_share(np.minimum(self._solver.trend_leverages, 1 - 1e-9), found[:, 1:])
+        tails, leverages = self._approximation.tails_and_leverages(self._penalty)
+        shares = unfitted_share(np.minimum(self._solver.trend_leverages, 1 - 1e-9), leverages)
         shifted_slack = shares[:, :1]
         from_fit = shift * (1 / shifted_slack - 1)
         variances = self._penalty + tails + from_fit

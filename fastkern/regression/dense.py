@@ -114,14 +114,20 @@ class DenseSolver(ExactSolver):
         return best[2] * min(max(best[2] / best[1], _STEEPEST_FALL), 1.0)
 
     def _walk(self, criterion: str, guess: float) -> Choice:
-        """A guess from fewer points tends to be too high, so the first step is downward."""
-        return penalties.walk(self.at, criterion, guess, self.trace, self.penalty_range(), first_step=-1)
+        return penalties.walk(self.at, criterion, guess, self.trace, self.penalty_range())
+
+    def _walk_from_parts(self, criterion: str, guess: float) -> Choice:
+        """A wide kernel's loss can have a lower valley that the parts are too small to see, but the guess has seen."""
+        found = self._walk(criterion, self._extrapolated_guess(criterion, guess))
+        if not 2 * self.penalty_range()[0] < guess < found.system.penalty / 100:
+            return found
+        return min(found, self._walk(criterion, guess), key=lambda choice: choice.loss)
 
     def search(self, criterion: str, guess: float) -> Choice:
         if len(self.sample) >= _LEAST_EXTRAPOLATED:
-            return self._walk(criterion, self._extrapolated_guess(criterion, guess))
+            return self._walk_from_parts(criterion, guess)
         if len(self.sample) > MOST_SCANNED:
-            return self._walk(criterion, guess / 2)
+            return self._walk(criterion, guess)
         found = self.scan(criterion)
         if self.sample.clusters is None or criterion == "gcv":
             return found
@@ -160,7 +166,7 @@ class DenseSystem(ExactSystem):
         half = self._factor.half_solve(self.solver.detrended(B))
         return column_products(half, half)
 
-    def diagonals(self, residuals: Array, weights: Array | None) -> tuple[Array, Array]:
+    def diagonals(self, solution: Array | None, weights: Array | None) -> tuple[Array, Array]:
         first, second = self._factor.inverse_diagonals(self.penalty, with_square=weights is not None)
         from_trend = self.penalty / (self.solver.stiffness + self.penalty)
         leverages = self.solver.trend_leverages

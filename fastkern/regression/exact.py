@@ -21,7 +21,7 @@ from fastkern.regression.solver import Estimator, Fit, Functionals, PointValues,
 from fastkern.regression.trend import Trend
 
 TOLERANCE = 1e-8  # on the relative residual of a fit
-_RESIDUAL_ACCURACY = 1e-7
+RESIDUAL_ACCURACY = 1e-7
 _ROUGH_ACCURACY = 1e-3
 
 
@@ -79,12 +79,15 @@ class ExactSystem(System):
         """The same, until each column's residual has a norm within `allowed`."""
 
     @abstractmethod
-    def diagonals(self, residuals: Array, weights: Array | None) -> tuple[Array, Array]:
-        """The slack and, with `weights`, the noise share. The arguments say at which points they matter most."""
+    def diagonals(self, solution: Array | None, weights: Array | None) -> tuple[Array, Array]:
+        """The slack and, with `weights`, the noise share. The arguments say at which points they matter most.
+
+        No `solution` stands for the system's own.
+        """
 
     @cached_property
     def solution(self) -> Array:
-        return self.solve(self.target, _RESIDUAL_ACCURACY)
+        return self.solve(self.target, RESIDUAL_ACCURACY)
 
     def fit(self) -> Fit:
         """Refines its solution against the true residual, for as long as that falls."""
@@ -112,10 +115,10 @@ class ExactSystem(System):
         fitted = best.fitted + self.trend.evaluate(points.rows, points.levels, intercepts)
         return best._replace(intercepts=intercepts, fitted=fitted)
 
-    def _stored(self, estimates: Array, solution: Array, weights: Array | None) -> Estimator:
-        residuals = self.penalty * solution
+    def _stored(self, estimates: Array, solution: Array | None, weights: Array | None) -> Estimator:
         free = self.solver.trend_leverages < 1
-        slack, noise_share = (values * free for values in self.diagonals(residuals, weights))
+        slack, noise_share = (values * free for values in self.diagonals(solution, weights))
+        residuals = self.penalty * (self.solution if solution is None else solution)
         arrays = (residuals, slack, noise_share, residuals[:, :0] if weights is None else weights)
 
         def at(points: Points) -> PointValues:
@@ -125,7 +128,7 @@ class ExactSystem(System):
 
     @cached_property
     def _residuals(self) -> Estimator:
-        return self._stored(self.target[:0], self.solution, None)
+        return self._stored(self.target[:0], None, None)
 
     def residuals(self) -> Estimator:
         return self._residuals
@@ -140,7 +143,7 @@ class ExactSystem(System):
     def estimator(self, functionals: Functionals | None) -> Estimator:
         """With p the trend's weights, a = p + R·(h − K·p)/λ. The correction adds R·a."""
         if functionals is None:
-            return self._stored(self.target[:0], self.solution, self.target[:, :0])
+            return self._stored(self.target[:0], None, self.target[:, :0])
         weights = self._trend_weights(functionals.on_trend)
         sides = np.hstack([self.target, self.solver.roots * functionals.on_landmarks])
         y = np.s_[:, : self.sample.targets]

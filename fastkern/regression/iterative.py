@@ -19,7 +19,7 @@ from fastkern.regression import penalty as penalties
 from fastkern.regression import probes
 from fastkern.regression.approximations import Approximation, LowRank, Preconditioner
 from fastkern.regression.clusters import Blocks
-from fastkern.regression.exact import ExactSolver, ExactSystem
+from fastkern.regression.exact import RESIDUAL_ACCURACY, ExactSolver, ExactSystem
 from fastkern.regression.sample import Sample
 from fastkern.regression.solver import Choice, System
 from fastkern.regression.trend import Trend
@@ -88,15 +88,25 @@ class IterativeSolver(ExactSolver):
     def search(self, criterion: str, guess: float, least: float = 0.0) -> Choice:
         """It goes no lower than about `least`."""
         approximation = self.approximation
-        if isinstance(approximation, LowRank):
-            found = approximation.nystrom.search(criterion, guess)
-            if approximation.mean_tail <= SMALL_TAIL * found.system.penalty:
-                return found._replace(system=self.at(found.system.penalty), judged=found.system)
-            # The approximation cannot tell penalties far below its tail apart, and they are slow to solve with.
-            guess = max(found.system.penalty, min(guess, approximation.mean_tail))
-        low, high = self.penalty_range()
-        found = penalties.walk(self._roughly_at, criterion, guess, self.trace, (max(low, least), high))
+        if not isinstance(approximation, LowRank):
+            found = self._walk(criterion, guess, least)
+        else:
+            found = self._search_from(approximation, criterion, guess, least)
         return found._replace(system=self.at(found.system.penalty), judged=found.system)
+
+    def _search_from(self, approximation: LowRank, criterion: str, guess: float, least: float) -> Choice:
+        tail = approximation.mean_tail
+        found = approximation.nystrom.search(criterion, guess)
+        if tail <= SMALL_TAIL * found.system.penalty:
+            return found
+        # The approximation cannot tell penalties far below its tail apart, and they are slow to solve with.
+        guess = max(found.system.penalty, min(guess, tail))
+        with approximation.expecting(penalties.steps_around(guess, self.trace)):
+            return self._walk(criterion, guess, least)
+
+    def _walk(self, criterion: str, guess: float, least: float) -> Choice:
+        low, high = self.penalty_range()
+        return penalties.walk(self._roughly_at, criterion, guess, self.trace, (max(low, least), high), rough=True)
 
 
 class IterativeSystem(ExactSystem):
@@ -134,19 +144,27 @@ class IterativeSystem(ExactSystem):
                 'Use a larger penalty, more memory, or method="nystrom".'
             ) from None
 
-    def solve(self, B: Array, accuracy: float) -> Array:
-        accuracy = max(accuracy, self._effort.accuracy)
-        # The error in R·b is at most the residual. For a smooth b, that must be far smaller than b itself.
+    def _allowed(self, B: Array, accuracy: float) -> Array:
+        """The error in R·b is at most the residual. For a smooth b, that must be far smaller than b itself."""
         sizes = self.penalty * column_norms(self._precondition(B))
-        return self.solve_to_residual(B, np.maximum(accuracy * sizes, 1e-11 * column_norms(B)))
+        return np.maximum(max(accuracy, self._effort.accuracy) * sizes, 1e-11 * column_norms(B))
+
+    def solve(self, B: Array, accuracy: float) -> Array:
+        return self.solve_to_residual(B, self._allowed(B, accuracy))
 
     def energies(self, B: Array) -> Array:
         """The error is at most the squared residual over the penalty, so a rough solution is enough."""
         allowed = np.maximum(1e-5 * self.penalty / np.sqrt(self.solver.points.mass.sum()), 1e-11 * column_norms(B))
         return column_products(B, self.solve_to_residual(B, allowed))
 
-    def diagonals(self, residuals: Array, weights: Array | None) -> tuple[Array, Array]:
+    def diagonals(self, solution: Array | None, weights: Array | None) -> tuple[Array, Array]:
         guess = self._precondition.guess(with_noise_share=weights is not None)
+        solution = vars(self).get("solution") if solution is None else solution
+        is_unsolved = solution is None
+        if solution is None:
+            residuals = guess.scales * self._precondition(guess.scales * self.target)
+        else:
+            residuals = self.penalty * solution
         cells = self.sample.cells
         squares = row_products(residuals, residuals)
         if weights is None:
@@ -162,7 +180,14 @@ class IterativeSystem(ExactSystem):
             importance *= guess.slack[:, 0] / (self.sample.counts[:, 0].clip(1) - 1 + guess.slack[:, 0])
 
         def residualise(V: Array) -> Array:
-            return self.penalty * self.solve_to_residual(V, _PROBE_ACCURACY * column_norms(np.sqrt(guess.slack) * V))
+            allowed = _PROBE_ACCURACY * column_norms(np.sqrt(guess.slack) * V)
+            if not is_unsolved or "solution" in vars(self):
+                return self.penalty * self.solve_to_residual(V, allowed)
+            # The targets share the passes of the first probes.
+            allowed = np.append(allowed, self._allowed(self.target, RESIDUAL_ACCURACY))
+            solved, own = np.hsplit(self.solve_to_residual(np.hstack([V, self.target]), allowed), [V.shape[1]])
+            self.solution = own.copy()
+            return self.penalty * solved
 
         def enough(error: float, count: int) -> bool:
             effort = self._effort

@@ -247,7 +247,7 @@ class LandmarkSystem(System):
 
         return Fit(coefficients, intercepts, self.sample.table.map(predict, self.sample.targets, self.sample.levels))
 
-    def _gains(self) -> Array:
+    def gains(self) -> Array:
         """As columns, what multiplies ψ·ψᵀ in the smoother, and in I − R²."""
         values = self.solver.spectrum.values
         inverse = 1 / (values + self.penalty)
@@ -255,7 +255,7 @@ class LandmarkSystem(System):
 
     @property
     def df(self) -> float:
-        return self.trend.rank + float(np.sum(self.solver.spectrum.values * self._gains()[:, 0]))
+        return self.trend.rank + float(np.sum(self.solver.spectrum.values * self.gains()[:, 0]))
 
     def residuals(self) -> Estimator:
         return self.estimator(None)
@@ -263,7 +263,7 @@ class LandmarkSystem(System):
     def estimator(self, functionals: Functionals | None) -> Estimator:
         features = self.solver.spectrum.features
         trend = self.trend
-        gains = self._gains()
+        gains = self.gains()
         inverse = gains[:, :1]
         targets = self.sample.targets
         on_features = features.moments[:, :0]
@@ -291,7 +291,7 @@ class LandmarkSystem(System):
         features, values = self.solver.spectrum
         kept = int(np.sum(values > _NEGLIGIBLE * self.penalty))
         leading = replace(features, basis=features.basis[:, :kept], trend_fit=features.trend_fit[:, :kept])
-        scales = np.sqrt(self._gains()[:kept, int(squared)])
+        scales = np.sqrt(self.gains()[:kept, int(squared)])
 
         def factor(points: Points) -> Array:
             return np.hstack([leading(points) * scales, leading.trend.basis(points)])

@@ -69,13 +69,20 @@ def scan(cells: Cells | None, features: Array, gains: Array, moments: Array, tar
     return np.concatenate(found, axis=1)
 
 
+def steps_around(guess: float, trace: float) -> list[float]:
+    """The penalties that a walk from this guess is likeliest to visit."""
+    unit = trace or 1.0
+    nearest = round(math.log(guess / unit, _STEP))
+    return [unit * _STEP**step for step in range(nearest - 3, nearest + 3)]
+
+
 def walk(
     at: Callable[[float], System],
     criterion: str,
     guess: float,
     trace: float,
     limits: tuple[float, float],
-    first_step: int = 1,
+    rough: bool = False,
 ) -> Choice:
     """Walk downhill from a guess. The steps are multiples of K's trace, so the end does not depend on the guess."""
     systems: dict[float, System] = {}
@@ -92,7 +99,7 @@ def walk(
         return math.log(max(loss, np.finfo(float).tiny))
 
     first, last = (round(math.log(limit / unit, _STEP)) for limit in limits)
-    best = descend(log_loss, math.log(max(guess, limits[0]) / unit, _STEP), first, last, first_step)
+    best = descend(log_loss, math.log(max(guess, limits[0]) / unit, _STEP), first, last, rough)
     if best not in systems:
         raise ConvergenceError("No penalty gives a system that can be solved. Is the kernel positive semi-definite?")
     limit = "upper" if best == last else "lower" if best == first else None

@@ -78,6 +78,13 @@ def dense_fits(points: int, vectors: int, held: int = 0) -> bool:
     return points <= 100 or memory.fits(memory.triangle_need(points, vectors) + memory.exact_fit_need(points) + held)
 
 
+def usual_rank(sample: Sample, held: float = 0.0) -> int:
+    """So many landmarks have a Gram matrix that costs about as much as ten passes."""
+    n = len(sample)
+    most = memory.most_landmarks(sample.table.row_values, memory.exact_fit_need(n) + held)
+    return min(n, most, int(12 * math.sqrt(n)))
+
+
 def _pivots(sample: Sample, kernel: KernelLike, rank: float, seed: int, ample: float, useless: float) -> Pivoted:
     """Up to `rank` landmarks, cut short once their mean tail is `ample`, or is sure to end above `useless`."""
     n = len(sample)
@@ -133,12 +140,12 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
             return DenseSolver(sample, kernel, trend)
         return IterativeSolver(sample, kernel, trend, _neighbours(sample, kernel, seed), seed)
 
-    rank = 12 * math.sqrt(n)  # its Gram matrix costs about as much as ten passes
+    rank = usual_rank(sample)
     dense_from = penalty * (_GOOD_TAIL if cheaply_dense else _FAIR_TAIL if can_be_dense else math.inf)
     found = _pivots(sample, kernel, n / 6 if cheaply_dense else rank, seed, _AMPLE_TAIL * penalty, dense_from)
     if found.tail > dense_from * n:
         return DenseSolver(sample, kernel, trend)
-    if found.tail > _FAIR_TAIL * penalty * n and len(found.landmarks) >= int(rank):
+    if found.tail > _FAIR_TAIL * penalty * n and len(found.landmarks) >= rank:
         found = _pivots(sample, kernel, math.inf, seed, _FAIR_TAIL / 2 * penalty, math.inf)
     has_coordinates = isinstance(kernel, Radial) and not sample.table.sparse and not sample.level_count
     tail = found.tail / n

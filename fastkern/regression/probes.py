@@ -16,7 +16,7 @@ from fastkern.regression.approximations import Guess
 
 _STRATA = (0.25, 0.5, 0.75, 0.9, 0.97)  # quantiles of doubt, between which points share a correction
 _EXACT_ENOUGH = 0.004  # a mean doubt that needs no correction
-_PROBES = 8  # in each round, and as many exact points
+_PROBES = 8  # in each round, with about as many exact points
 
 
 def _pooled(deviations: Array, noise: Array, strata: list[Indices], importance: Array) -> tuple[Array, float]:
@@ -66,7 +66,7 @@ def corrected_diagonals(
     while True:
         count = min(max(_PROBES, probes // 2), max(2, memory.columns_per_solve(n) // 2))
         signs = 2.0 * rng.integers(2, size=(count, n), dtype=np.int8).T - 1
-        chosen = by_priority[len(exact) :][:count]
+        chosen = by_priority[len(exact) :][: count - 1]  # the last vector lane is left for the targets
         units = np.zeros((n, len(chosen)))
         units[chosen, np.arange(len(chosen))] = 1.0
         # With the signs divided by √slack, every point's estimate has the same relative noise.

@@ -71,7 +71,7 @@ class Trial:
 
     @cached_property
     def missed(self) -> float:
-        return 0.0 if self.is_exact else _missed_share(self.system, self.fit)
+        return 0.0 if self.is_exact or _misses_nothing(self.system) else _missed_share(self.system, self.fit)
 
     def release(self) -> None:
         self.system.release()
@@ -86,28 +86,40 @@ def _tuned(job: Job, solver: Solver, is_exact: bool, guess: float) -> Trial:
     return Trial(found.system, found.judged or found.system, is_exact, guess, found.loss, found.limit)
 
 
-def _exact(job: Job, kernel: KernelLike) -> Trial:
+def _first_guess(job: Job, kernel: KernelLike) -> float:
     sample = job.sample
-    is_small = len(sample) <= MOST_SCANNED and planning.dense_fits(len(sample), 0)
     if not isinstance(job.penalty, str):
-        guess = job.penalty
-    elif is_small or planning.spans_by_columns(sample, kernel):
-        guess = 1.0  # every penalty will be scanned
-    else:
-        guess = planning.guess_penalty(sample, kernel, job.penalty, job.seed)
-    solver = planning.plan(sample, kernel, job.trend, guess, job.seed)
-    if (
-        isinstance(job.penalty, str)
-        and isinstance(solver, IterativeSolver)
-        and isinstance(solver.approximation, LowRank)
-    ):
-        # All the points give a better guess than a few did. If it is far lower, the plan must suit that one.
-        better = solver.approximation.nystrom.scan(job.penalty).system.penalty
-        if better < guess / 4 and solver.approximation.mean_tail > SMALL_TAIL * better:
-            guess = max(better, guess / 1000)
-            del solver
-            solver = planning.plan(sample, kernel, job.trend, guess, job.seed)
-    return _tuned(job, solver, True, guess)
+        return job.penalty
+    is_small = len(sample) <= MOST_SCANNED and planning.dense_fits(len(sample), 0)
+    if is_small or planning.spans_by_columns(sample, kernel):
+        return 1.0  # every penalty will be scanned
+    return planning.guess_penalty(sample, kernel, job.penalty, job.seed)
+
+
+def _far_lower_guess(job: Job, solver: Solver, guess: float) -> float | None:
+    """All the points give a better guess than a few did. If it is far lower, the plan must suit that one."""
+    if not (isinstance(job.penalty, str) and isinstance(solver, IterativeSolver)):
+        return None
+    if not isinstance(solver.approximation, LowRank):
+        return None
+    tail = solver.approximation.mean_tail
+    best = solver.approximation.nystrom.scan(job.penalty).system
+    # Landmarks that miss little of K can still miss a part of y, which only a far smaller penalty would fit.
+    if tail and tail <= SMALL_TAIL * best.penalty and _missed_share(best, best.fit()) > LIMITING:
+        count = min(4 * len(best.solver.landmarks), planning.usual_rank(job.sample, solver.size))
+        best = _on_landmarks(job._replace(sampling="pivoted"), solver.kernel, count).system
+    return best.penalty if best.penalty < guess / 4 and tail > SMALL_TAIL * best.penalty else None
+
+
+def _exact(job: Job, kernel: KernelLike) -> Trial:
+    guess = _first_guess(job, kernel)
+    solver = planning.plan(job.sample, kernel, job.trend, guess, job.seed)
+    lower = _far_lower_guess(job, solver, guess)
+    if lower is None:
+        return _tuned(job, solver, True, guess)
+    del solver
+    lower = max(lower, guess / 1e4)
+    return _tuned(job, planning.plan(job.sample, kernel, job.trend, lower, job.seed), True, lower)
 
 
 def _spanning_units(job: Job, kernel: KernelLike, asked: int | Rows) -> Rows | None:
@@ -148,8 +160,6 @@ def _missed_share(system: System, fit: Fit) -> float:
     solver = system.solver
     assert isinstance(solver, LandmarkSolver)
     sample = system.sample
-    if _misses_nothing(system):
-        return 0.0
     kernel = system.kernel
     count = min(
         _CHECKED_POINTS, max(_CHECKED_POINTS // 2, len(sample) // 10), memory.for_batch() // sample.table.row_values
