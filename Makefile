@@ -7,10 +7,13 @@ PYTHON ?= python3
 BIN = $(VENV)/bin
 endif
 
-.PHONY: test lint docs demo bench
+.PHONY: test test-slow lint docs demo bench
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto -m slow
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -276,6 +276,8 @@ def encoder(X):
 def frames():
     for package, name, target in FRAMES:
         X, y = data.frame(package, name, target)
+        is_new = ~X.assign(y=y).duplicated()  # krls leaves copies out of a column's scale, and the peer would not
+        X, y = X[is_new], y[is_new]
         label, kernel = (
             f"{name} frame, {X.shape[0]:,} × {X.shape[1]}",
             fk.krls(X, y, kernel=fk.Gaussian("maxvar"), penalty=1).kernel,

@@ -163,7 +163,7 @@ def kernel_ridge(X, y, kernel, penalty):
 
 def kernel_pcas(kernel, X, ncomp, solvers):
     def fit(solver):
-        if isinstance(kernel, fk.Matern):
+        if isinstance(kernel, fk.Matern | fk.Laplacian):  # KernelPCA has no name for these
             return KernelPCA(ncomp, kernel="precomputed", eigen_solver=solver).fit(numpy_matrix(kernel, X))
         return KernelPCA(ncomp, eigen_solver=solver, random_state=0, **sklearn_parameters(kernel)).fit(X)
 

@@ -21,6 +21,8 @@ __all__ = ["Moments"]
 NEGLIGIBLE = 1e-24  # a kernel value that cannot change a sum, even of a million such terms
 _LEAST_ORDERED = 2048  # rows; fewer leave too few tiles to skip
 _WIDEST_ORDERED = 16  # columns; in more, boxes are all near each other
+_WIDEST_COMPUTED = 39  # columns, with which computing an entry of K takes as long as reading it
+_LEAST_SAVING = 0.2  # of each product's time, for which a part of K is stored
 _MOST_IN_REACH = 0.3  # the share of pairs up to which skipping the others pays for the ordering
 
 
@@ -231,24 +233,37 @@ class Expansion:
 
 
 class KernelOperator:
-    """V ↦ K(X, X) @ V, for a solver. K is stored if it is dearer to compute than to read, and there is room."""
+    """V ↦ K(X, X) @ V, for a solver. K is stored if there is `room`, and it is dear to compute.
 
-    def __init__(self, kernel: KernelLike, rows: Rows, room: float) -> None:
+    That is, dearer than for rows of `widest_computed` columns. If it may be stored `partly`, the first rows' block is.
+    """
+
+    def __init__(
+        self, kernel: KernelLike, rows: Rows, room: float, widest_computed: int = _WIDEST_COMPUTED, partly: bool = False
+    ) -> None:
         self._kernel = kernel
         self._rows = rows
-        reading = 1.2 * CompiledBlocks(Profile(INNER_PRODUCT)).cost(np.empty((0, 30)))
-        dear = _blocks(kernel).cost(rows) > reading
-        cheap_factors = is_bilinear(kernel) and values_per_row(rows) < len(rows) / 2
-        self.is_stored = dear and not cheap_factors and len(rows) ** 2 / 2 <= room
+        n = len(rows)
+        reading = CompiledBlocks(Profile(INNER_PRODUCT)).cost(np.empty((0, widest_computed)))
+        saving = 1 - reading / _blocks(kernel).cost(rows)  # of the time for each stored entry
+        fitting = min(n, math.isqrt(int(2 * max(room, 0))))
+        if fitting == n:
+            has_cheap_factors = is_bilinear(kernel) and values_per_row(rows) < n / 2
+            pays = saving > 0 and not has_cheap_factors
+        else:
+            pays = partly and saving * (fitting / n) ** 2 > _LEAST_SAVING and not is_bilinear(kernel)
+        self._stored_rows = fitting if pays else 0
+        self.is_stored = self._stored_rows == n
+        self.size = self._stored_rows**2 // 2
 
     @property
-    def computes_all(self) -> bool:
-        """Whether each product computes every entry of K."""
+    def computes_entries(self) -> bool:
+        """Whether each product computes most of K's entries."""
         return not (self.is_stored or is_bilinear(self._kernel) or self._landmarks.skips)
 
     @cached_property
     def _stored(self) -> Triangle:
-        return triangle(self._kernel, self._rows)
+        return triangle(self._kernel, self._rows[: self._stored_rows])
 
     @cached_property
     def _landmarks(self) -> Landmarks:
@@ -269,7 +284,13 @@ class KernelOperator:
     def __call__(self, V: Array) -> Array:
         if self.is_stored:
             return self._stored.multiply(V)
-        return self._landmarks.product(None, self._landmarks.arranged(V))
+        if not self._stored_rows:
+            return self._landmarks.product(None, self._landmarks.arranged(V))
+        first = slice(0, self._stored_rows)
+        rest = slice(self._stored_rows, None)
+        forward, back = both_products(self._kernel, self._rows[first], self._rows[rest], V[rest], V[first])
+        among_rest = both_products(self._kernel, self._rows[rest], None, V[rest])[0]
+        return np.vstack([forward + self._stored.multiply(V[first]), back + among_rest])
 
 
 def near_product(kernel: KernelLike, X: Rows, Y: Rows, V: Array) -> Array:

@@ -16,7 +16,14 @@ from fastkern.storage.schema import FIELDS
 MODULES = [found.name for found in pkgutil.walk_packages(fk.__path__, "fastkern.")]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if fenced(page, "python")], ids=lambda page: page.name)
+RUNNABLE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "spatial-field.md"))
+    for page in PAGES
+    if fenced(page, "python")
+]
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys):
     run(page, tmp_path)
     printed = capsys.readouterr().out

@@ -194,6 +194,7 @@ def test_an_install_with_nowhere_to_cache(expected, tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_two_cold_processes_leave_a_sound_cache_and_a_damaged_one_is_replaced(expected, tmp_path):
     cache = tmp_path / "cache"
     first, second = (start(tmp_path, "print(answer())", NUMBA_CACHE_DIR=cache) for _ in range(2))
@@ -209,6 +210,7 @@ def test_two_cold_processes_leave_a_sound_cache_and_a_damaged_one_is_replaced(ex
     assert "data loaded" in run(tmp_path, SMALL, NUMBA_CACHE_DIR=cache, NUMBA_DEBUG_CACHE=1)
 
 
+@pytest.mark.slow
 def test_a_generic_processor_passes_the_engines_tests(expected, tmp_path):
     tests = [str(Path(__file__).with_name(name)) for name in ("test_reductions.py", "test_bandwidth.py")]
     code = f"""

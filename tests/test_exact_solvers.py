@@ -75,6 +75,39 @@ def test_every_search_ends_within_a_hundredth_of_the_least_loss(rng, name):
         assert loss(fk.krls(X, y, kernel=kernel, preprocess="none", penalty=criterion).penalty) <= 1.01 * least
 
 
+@pytest.mark.filterwarnings("ignore:The penalty .* is so small")
+@pytest.mark.parametrize(
+    ("n", "d", "bandwidth", "seed"), [(1400, 5, 170.0, 1), (2000, 6, 220.0, 1), (3200, 8, 200.0, 0)]
+)
+def test_search_finds_the_lowest_valley_of_a_wide_kernel(n, d, bandwidth, seed):
+    """Each degree of polynomial that the kernel holds makes a valley, and a few rows see only the first ones."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d))
+    y = X[:, 0] * X[:, 1] / 2 + (np.sin(2 * X[:, 0]) if seed else 0.1 * X[:, 2] ** 4) + rng.normal(0, 0.5, n)
+    kernel = fk.Gaussian(bandwidth)
+    loss = spectral_losses(naive.kernel_matrix(kernel, X), y, "loo")
+    least = min(map(loss, np.geomspace(4e-8, 10, 33)))
+    assert loss(fk.krls(X, y, kernel=kernel, preprocess="none").penalty) <= 1.01 * least
+
+
+@pytest.mark.parametrize("penalty", [1e-5, 1.0])
+@pytest.mark.parametrize("least_weight", [0.0, 1e-12, 0.3, 1.0])
+def test_fitted_values_are_the_predictions_whatever_the_weights(rng, penalty, least_weight):
+    X, Y = rng.normal(size=(300, 4)), rng.normal(size=(300, 20))
+    weights = np.where(np.arange(300) % 7, 1.0, least_weight)
+    fit = fk.krls(X, Y, kernel=fk.Gaussian(4.0), penalty=penalty, weights=weights)
+    assert_allclose(fit.fitted, fit.predict(X), atol=1e-8)
+
+
+def test_errors_of_many_rows_are_exact_where_few_landmarks_span_k(rng):
+    X, new, kernel = rng.normal(size=(2000, 2)), rng.normal(size=(300, 2)), fk.Gaussian(4.0)
+    fit = fk.krls(X, np.sin(X[:, 0]) + rng.normal(0, 0.3, len(X)), kernel=kernel, penalty=0.5, preprocess="none")
+    across = naive.kernel_matrix(kernel, X, new)
+    solved = np.linalg.solve(naive.kernel_matrix(kernel, X) + 0.5 * np.eye(len(X)), across)
+    ratios = fit.predict_se(new) / np.sqrt(1 - np.sum(across * solved, axis=0))
+    assert_allclose(ratios, ratios.mean(), rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_every_solver_reports_what_the_twin_does(rng, name):
     make, iterative = CASES[name]

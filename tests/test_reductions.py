@@ -198,3 +198,11 @@ def test_a_kernel_that_is_not_symmetric_gets_its_arguments_in_order(rng, n, m):
 def test_bandwidth_conventions():
     assert fk.Gaussian.from_gamma(0.25) == fk.Gaussian(4.0)
     assert fk.Gaussian.from_length_scale(3) == fk.Gaussian(18.0)
+
+
+@pytest.mark.parametrize(("room", "held"), [(0, 0), (5000, 0), (20_000, 20_000), (45_000, 45_000)])
+def test_an_operator_gives_the_same_product_however_much_of_k_it_stores(rng, room, held):
+    X, V, kernel = rng.normal(size=(300, 400)), rng.normal(size=(300, 5)), fk.Gaussian(800.0)
+    multiply = operators.KernelOperator(kernel, X, room, partly=True)
+    assert multiply.size == held
+    assert_allclose(multiply(V), naive.kernel_matrix(kernel, X) @ V, atol=1e-11)

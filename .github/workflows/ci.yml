@@ -21,6 +21,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install -e ".[test]"
       - run: python -m pytest -n auto
+      - run: python -m pytest -n auto -m slow
       - run: python .ci/twins.py
       - run: python examples/demo.py
 

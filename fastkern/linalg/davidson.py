@@ -36,7 +36,7 @@ def block_size(count: int) -> int:
 
 
 def usual_capacity(block: int) -> int:
-    return min(8 * block, max(3 * block, 128))
+    return min(8 * block, max(3 * block, 80))
 
 
 def worth_iterating(rows: int, count: int) -> bool:

@@ -34,8 +34,8 @@ def _next_outward(xs: list[float], values: dict[float, float], rough: bool) -> f
     distance = (vertex - xs[-1]) * direction if bend > 0 else math.inf
     if rough and abs(xs[-1] - xs[-3]) == 2 and distance < 0 and bend < _GENTLE:
         return None
-    if rough and direction < 0:
-        distance /= 2  # lower points cost more, so it is better to fall short
+    if rough and direction < 0 and len(xs) < 5:
+        return xs[-1] - 1  # lower points cost more, and a few rough values are no ground for a leap
     longest = min(_LONGEST_STEP, 2 * abs(xs[-1] - xs[-2]))
     return xs[-1] + direction * int(min(max(distance, 1), longest))
 
@@ -58,7 +58,8 @@ def _next_between(xs: list[float], values: dict[float, float]) -> float | None:
 def descend(function: Callable[[float], float], start: float, low: int, high: int, rough: bool = False) -> float:
     """A point between `low` and `high` whose value is within about 0.004 of a minimum, and has been evaluated.
 
-    The function may be infinite at low points. If `rough`, it may end on an outermost point that a parabola vouches for.
+    The function may be infinite at low points. `rough` values are estimates that cost more at lower points, so the
+    walk is slower to go down, and may end on an outermost point that a parabola vouches for.
     """
     values: dict[float, float] = {}
     trial: float | None = min(max(round(start), low + 1), high - 1)

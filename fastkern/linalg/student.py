@@ -34,15 +34,19 @@ def two_sided_tail(t: float, df: float) -> float:
 
 
 def critical_value(level: float, df: float) -> float:
-    """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it from below."""
+    """The t with P(|T| ≤ t) = level, for df ≥ 1. The tail is convex, so Newton's method rises to it from below.
+
+    The start is the normal quantile with its first correction in 1/df.
+    """
     if math.isnan(df):
         return math.nan
     t = -NormalDist().inv_cdf((1 - level) / 2)
+    t += (t**3 + t) / (4 * df)
     constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df * math.pi) / 2
     for _ in range(100):
         density = math.exp(constant - (df + 1) / 2 * math.log1p(t * t / df))
         step = (two_sided_tail(t, df) - (1 - level)) / (2 * density)
         t += step
-        if step <= 1e-12 * t:
+        if abs(step) <= 1e-7 * t:  # the next would be about its square
             break
     return t

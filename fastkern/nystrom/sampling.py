@@ -15,7 +15,7 @@ from fastkern.seeds import stream, uniform_rows
 
 _SCOUTS = 64  # pivots used to find the rows that a uniform pool covers worst
 _LEAST_POOL = 2048
-_LLOYD_STEPS = 15
+_LLOYD_STEPS = 10
 
 
 class Pivoted(NamedTuple):

@@ -16,6 +16,7 @@ from fastkern.pca.sketch import Sketch
 from fastkern.seeds import stream
 
 _TOLERANCE = 1e-8
+_WIDEST_COMPUTED = 80  # columns; with a sketch, there are too few passes to pay for storing a cheaper K
 _FIRST_COUNT = 12  # when a share of variance is asked for
 
 
@@ -71,13 +72,13 @@ def iterated_eigenpairs(
     """The `count` largest pairs, from products with K, and K's row means if it is centred."""
     n = len(rows)
     block = block_size(count)
-    multiply = operators.KernelOperator(kernel, rows, memory.room_beside_davidson(n, block))
-    held = n * n / 2 if multiply.is_stored else 0
-    capacity = max(2 * block, min(usual_capacity(block), memory.davidson_capacity(n, block, held)))
+    room = memory.room_beside_davidson(n, block)
+    multiply = operators.KernelOperator(kernel, rows, room, _WIDEST_COMPUTED, partly=True)
+    capacity = max(2 * block, min(usual_capacity(block), memory.davidson_capacity(n, block, multiply.size)))
     operator = _CentredOperator(multiply, n, center)
     start = stream(seed, "start").standard_normal((n, block))
-    # A sketch costs about as much as two passes that compute all of K, so it pays only where passes do that.
-    sketch = Sketch.of(Table.of(rows), kernel, block, center, seed) if definite and multiply.computes_all else None
+    # A sketch costs about as much as two passes that compute K, so it pays only where passes do that.
+    sketch = Sketch.of(Table.of(rows), kernel, block, center, seed) if definite and multiply.computes_entries else None
     if sketch is None:
         found = leading_eigenpairs(operator, _centred(start, center), count, capacity, _TOLERANCE, operator.scale)
         return found, operator.means

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from fastkern import memory, operators
-from fastkern.arrays import Array, Indices, column_products, slices
+from fastkern.arrays import Array, Indices, column_norms, column_products, slices
 from fastkern.errors import ConvergenceError
 from fastkern.kernels import KernelLike
 from fastkern.linalg.cholesky import Cholesky
@@ -21,15 +21,16 @@ from fastkern.linalg.products import matmul, subtract_product
 from fastkern.linalg.triangle import Panel, Triangle
 from fastkern.regression import penalty as penalties
 from fastkern.regression.clusters import Blocks, StoredBlocks
-from fastkern.regression.exact import ExactSolver, ExactSystem
+from fastkern.regression.exact import TOLERANCE, ExactSolver, ExactSystem
 from fastkern.regression.sample import Sample
-from fastkern.regression.solver import Choice, Validation
+from fastkern.regression.solver import Choice, Fit, Validation
 from fastkern.regression.trend import Trend
 from fastkern.seeds import stream
 
 _RESOLUTION = 1e-13  # of the eigenvalues of a cluster's block
 _LEAST_EXTRAPOLATED = 3000  # points
 _STEEPEST_FALL = 0.05  # of the best penalty, when the points double
+WIDE = 0.9  # the share of K's trace in its largest eigenvalue
 MOST_SCANNED = 600  # points whose spectrum costs no more than a walk over a few penalties
 
 
@@ -48,8 +49,7 @@ class DenseSolver(ExactSolver):
 
     @property
     def size(self) -> int:
-        n = len(self.sample)
-        return n * (2 * self.trend.rank + n // 2 * self.unweighted.is_stored)
+        return len(self.sample) * 2 * self.trend.rank + self.unweighted.size
 
     @property
     def stiffness(self) -> float:
@@ -103,7 +103,9 @@ class DenseSolver(ExactSolver):
             return Validation(left_out, rss, self.sample.size - free, free).loss(criterion)
 
         best, loss, limit = penalties.least_loss(grid, losses_at, self.sample.targets)
-        return Choice(self.at(best), loss, limit)
+        system = self.at(best)
+        system.solution = matmul(vectors, moments / (values[:, None] + best))
+        return Choice(system, loss, limit)
 
     def _extrapolated_guess(self, criterion: str, guess: float) -> float:
         """Follow the best penalty from a quarter of the points to a half. Both cost less than one step on all."""
@@ -123,10 +125,15 @@ class DenseSolver(ExactSolver):
             return found
         return min(found, self._walk(criterion, guess), key=lambda choice: choice.loss)
 
+    def _is_worth_scanning(self) -> bool:
+        """A wide kernel's loss has a valley for each degree of polynomial, and a walk finds only the nearest."""
+        largest = self.penalty_range()[1] / penalties.HIGHEST
+        return largest > WIDE * self.trace and memory.fits((memory.EIGH_COPIES + 1) * len(self.sample) ** 2)
+
     def search(self, criterion: str, guess: float) -> Choice:
         if len(self.sample) >= _LEAST_EXTRAPOLATED:
             return self._walk_from_parts(criterion, guess)
-        if len(self.sample) > MOST_SCANNED:
+        if len(self.sample) > MOST_SCANNED and not self._is_worth_scanning():
             return self._walk(criterion, guess)
         found = self.scan(criterion)
         if self.sample.clusters is None or criterion == "gcv":
@@ -155,6 +162,19 @@ class DenseSystem(ExactSystem):
 
     def release(self) -> None:
         vars(self).pop("_factor", None)
+
+    def fit(self) -> Fit:
+        """A direct solve's residual is only rounding. If that is sure to be small, K·x is read off the system."""
+        solver = self.solver
+        if self.trend.size or not solver.roots.all():
+            return super().fit()
+        spread = solver.roots.max() / solver.roots.min()
+        bound = 100 * solver.rounding * len(self.sample) ** 0.5 * spread * column_norms(self.solution)
+        if not (bound <= TOLERANCE * column_norms(self.target)).all():
+            return super().fit()
+        fitted = self.solution * (-self.penalty / solver.roots)
+        fitted += solver.points.target
+        return Fit(solver.roots * self.solution, self.solution[:0], fitted)
 
     def solve(self, B: Array, accuracy: float) -> Array:
         return self.solver.detrended(self._factor.solve(self.solver.detrended(B)))

@@ -69,6 +69,7 @@ class ExactSystem(System):
     def __init__(self, solver: ExactSolver, penalty: float) -> None:
         super().__init__(solver, penalty)
         self.target = solver.roots * solver.points.target
+        self.rough_solution: Array | None = None
 
     @abstractmethod
     def solve(self, B: Array, accuracy: float) -> Array:
@@ -94,7 +95,7 @@ class ExactSystem(System):
         solver = self.solver
         residual = right_side = solver.detrended(self.target)
         norms = np.maximum(column_norms(right_side), np.finfo(float).tiny)
-        step = vars(self).get("solution")  # a search may have left one
+        step = vars(self).get("solution", self.rough_solution)  # a search may have left one
         solution = np.zeros(right_side.shape)
         best: Fit | None = None
         for _ in range(4):

@@ -64,7 +64,7 @@ class IterativeSolver(ExactSolver):
 
     @property
     def size(self) -> int:
-        return self.approximation.size + len(self.sample) ** 2 // 2 * self.unweighted.is_stored
+        return self.approximation.size + self.unweighted.size
 
     def at(self, penalty: float) -> "IterativeSystem":
         return IterativeSystem(self, penalty, _REPORT)
@@ -92,7 +92,10 @@ class IterativeSolver(ExactSolver):
             found = self._walk(criterion, guess, least)
         else:
             found = self._search_from(approximation, criterion, guess, least)
-        return found._replace(system=self.at(found.system.penalty), judged=found.system)
+        system = self.at(found.system.penalty)
+        if isinstance(found.system, IterativeSystem):
+            system.rough_solution = found.system.solution
+        return found._replace(system=system, judged=found.system)
 
     def _search_from(self, approximation: LowRank, criterion: str, guess: float, least: float) -> Choice:
         tail = approximation.mean_tail

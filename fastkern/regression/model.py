@@ -589,9 +589,11 @@ class KernelRegression(Frozen):
         >>> krls(x, np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 200)).summary().heading[0]
         'Kernel regression of y on 200 rows (exact, 200 different rows)'
         """
+        if self._workspace.holds_system:
+            _ = self._validated  # before the effects need the memory of its factor
         effects = None
         reason = why_no_effects(self.kernel, choose_terms(self._terms, self.preprocessor, terms))
-        if not reason:  # first, so that a refusal does not wait for leverages
+        if not reason:  # otherwise first, so that a refusal does not wait for leverages
             debias = self._can_debias() if debias is None else debias
             effects = self.average_effects(debias, se, cluster, level, terms=terms, rows=rows, by=by, weights=weights)
         left_out = "Leave-one-out" if self._training.sample.clusters is None else "Leave-one-cluster-out"

@@ -32,6 +32,8 @@ _CHEAPLY_DENSE = 5000  # and about 0.3 s
 _NARROW = 0.005  # a mean entry of K below which no affordable rank covers it
 _TARGET_COST = 50  # iterating on one target costs about 50/n of a Cholesky factor
 _PILOT = 400
+_FEW_LANDMARKS = 160
+_EXACT_TAIL = 1e-9  # of the ample one
 # What a low-rank approximation misses of the average point, as a share of the penalty.
 _AMPLE_TAIL = 0.01  # more landmarks would cost more than they save
 _GOOD_TAIL = 0.02  # leverages need no correction to speak of
@@ -59,7 +61,7 @@ def nearest_points(sample: Sample, kernel: KernelLike, count: int, seed: int) ->
 def guess_penalty(sample: Sample, kernel: KernelLike, criterion: str, seed: int) -> float:
     """The best penalty for a few of the points. As a ratio of noise to signal, it changes little with n."""
     n = len(sample)
-    size = min(_PILOT, max(n // 3, 30))
+    size = min(_PILOT, max(n // 4, 30))
     if is_narrow(sample, kernel, seed):  # scattered points would have no neighbours
         some = sample.subset(nearest_points(sample, kernel, size, seed))
     else:
@@ -94,8 +96,9 @@ def _pivots(sample: Sample, kernel: KernelLike, rank: float, seed: int, ample: f
     def enough(count: int, missed: float) -> bool:
         history.append((count, missed))
         at_half = [earlier for pivots, earlier in history if 2 * pivots <= count]
-        if missed <= ample * n * (count / rank) ** 2:  # while they are few, more cost next to nothing
-            return True
+        # While they are few, more cost next to nothing, and can save whole passes.
+        if missed <= ample * n * (count / rank) ** 2:
+            return count >= min(rank // 2, _FEW_LANDMARKS) or missed <= _EXACT_TAIL * ample * n
         if count < max(64, rank // 6):
             return False
         fall = missed / at_half[-1]  # at the last doubling; later ones are taken to be twice as good
@@ -156,6 +159,11 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
     if not found.tail and penalty < 1e-12 * nystrom.covered:
         return nystrom  # the landmarks span K to rounding, and at such a penalty an iteration could add nothing
     return IterativeSolver(sample, kernel, trend, LowRank(nystrom), seed)
+
+
+def nearly_suits(sample: Sample, landmarks: int, tail: float, penalty: float) -> bool:
+    """Whether a plan for this penalty would only add a few landmarks to those that leave this mean tail."""
+    return len(sample) > _CHEAPLY_DENSE and landmarks >= 0.8 * usual_rank(sample) and tail <= _FAIR_TAIL * penalty
 
 
 def least_iterated_penalty(solver: Solver, vectors: int = 0) -> float:

@@ -15,8 +15,20 @@ from fastkern.arrays import Array, Indices, column_products, row_products
 from fastkern.regression.approximations import Guess
 
 _STRATA = (0.25, 0.5, 0.75, 0.9, 0.97)  # quantiles of doubt, between which points share a correction
+_LEADING = 0.03  # of the points
 _EXACT_ENOUGH = 0.004  # a mean doubt that needs no correction
 _PROBES = 8  # in each round, with about as many exact points
+
+
+def _strata(doubt: Array, importance: Array) -> list[Indices]:
+    """The approximation errs otherwise at outlying points, which matter most, so those have strata of their own."""
+    leading = int(_LEADING * len(doubt))
+    by_importance = np.argsort(-importance, kind="stable")
+    strata = []
+    for points, quantiles in ((by_importance[:leading], (0.5,)), (by_importance[leading:], _STRATA)):
+        by_doubt = points[np.argsort(doubt[points], kind="stable")]
+        strata += np.split(by_doubt, [int(share * len(points)) for share in quantiles])
+    return [members for members in strata if len(members)]
 
 
 def _pooled(deviations: Array, noise: Array, strata: list[Indices], importance: Array) -> tuple[Array, float]:
@@ -55,8 +67,7 @@ def corrected_diagonals(
     doubt = guess.doubt[:, 0]
     if max(np.sum(importance * doubt), doubt.mean()) < _EXACT_ENOUGH:
         return guess.slack, guess.noise_share
-    by_doubt = np.argsort(doubt, kind="stable")
-    strata = [part for part in np.split(by_doubt, [int(share * n) for share in _STRATA]) if len(part)]
+    strata = _strata(doubt, importance)
     by_priority = np.argsort(-importance * doubt, kind="stable")
     roots = np.sqrt(guess.slack)
 

@@ -111,19 +111,25 @@ class System(ABC):
         sizes = {"extra": estimator.row_values, "fixed": estimator.fixed_values}
         return self.sample.reduce(lambda points: function(points, at(points)), add_tuples, **sizes)
 
-    @cached_property
-    def by_observation(self) -> Validation:
-        """The validation that leaves out one observation at a time."""
+    def _totals(self, estimator: Estimator) -> tuple[Validation, Array]:
+        """The validation, and the trace of R²."""
         cells = self.sample.cells
 
         def add_up(points: Points, values: PointValues) -> tuple[Any, ...]:
             assert isinstance(points.places, range)
             errors = squared_errors(cells and cells.of(points.places), values.residuals[:, None], values.slack)
-            slack = values.slack[points.mass > 0]
-            return errors[0, 0], errors[1, 0], np.sum(1 - slack), slack.sum(), np.array(len(slack))
+            weighted = points.mass > 0
+            slack = values.slack[weighted]
+            return *errors[:, 0], np.sum(1 - slack), slack.sum(), values.noise_share[weighted].sum(), weighted.sum()
 
-        left_out, rss, df, slack, points = self.sum_over_points(self.residuals(), add_up)
-        return Validation(left_out, rss, df, slack + (self.sample.size - points))
+        left_out, rss, df, slack, noise_share, points = self.sum_over_points(estimator, add_up)
+        repeats = self.sample.size - points  # R leaves their differences from each other whole
+        return Validation(left_out, rss, df, slack + repeats), noise_share + repeats
+
+    @cached_property
+    def by_observation(self) -> Validation:
+        """The validation that leaves out one observation at a time."""
+        return self._totals(self.residuals())[0]
 
     @cached_property
     def cluster_errors(self) -> Array:
@@ -156,16 +162,8 @@ class System(ABC):
     @cached_property
     def noise_variance(self) -> Array:
         """For each target: the residual sum of squares, over the trace of R²."""
-        cells = self.sample.cells
-
-        def add_up(points: Points, values: PointValues) -> tuple[Any, ...]:
-            assert isinstance(points.places, range)
-            errors = squared_errors(cells and cells.of(points.places), values.residuals[:, None], values.slack)
-            shares = values.noise_share[points.mass > 0]
-            return errors[1, 0], shares.sum(), np.array(len(shares))
-
-        rss, shares, points = self.sum_over_points(self.estimator(None), add_up)
-        return np.asarray(rss / np.maximum(shares + (self.sample.size - points), np.finfo(float).tiny))
+        validation, noise_share = self._totals(self.estimator(None))
+        return np.asarray(validation.rss / np.maximum(noise_share, np.finfo(float).tiny))
 
     def left_out(self, observations: Indices) -> tuple[Array, Array]:
         """For observations with a positive weight: the error in predicting each from the others, and its slack.

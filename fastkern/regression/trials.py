@@ -15,7 +15,7 @@ from fastkern.linalg.products import matmul
 from fastkern.nystrom.landmarks import count_of, settle
 from fastkern.regression import planning
 from fastkern.regression.approximations import LowRank
-from fastkern.regression.dense import MOST_SCANNED
+from fastkern.regression.dense import MOST_SCANNED, WIDE
 from fastkern.regression.iterative import SMALL_TAIL, IterativeSolver
 from fastkern.regression.nystrom import LandmarkSolver
 from fastkern.regression.sample import Points, Sample
@@ -104,11 +104,15 @@ def _far_lower_guess(job: Job, solver: Solver, guess: float) -> float | None:
         return None
     tail = solver.approximation.mean_tail
     best = solver.approximation.nystrom.scan(job.penalty).system
+    count = len(best.solver.landmarks)
     # Landmarks that miss little of K can still miss a part of y, which only a far smaller penalty would fit.
-    if tail and tail <= SMALL_TAIL * best.penalty and _missed_share(best, best.fit()) > LIMITING:
-        count = min(4 * len(best.solver.landmarks), planning.usual_rank(job.sample, solver.size))
-        best = _on_landmarks(job._replace(sampling="pivoted"), solver.kernel, count).system
-    return best.penalty if best.penalty < guess / 4 and tail > SMALL_TAIL * best.penalty else None
+    is_wide = solver.approximation.nystrom.spectrum.values.max(initial=0.0) > WIDE * solver.trace
+    if 0 < tail <= SMALL_TAIL * best.penalty and (is_wide or _missed_share(best, best.fit()) > LIMITING):
+        more = min(4 * count, planning.usual_rank(job.sample, solver.size))
+        best = _on_landmarks(job._replace(sampling="pivoted"), solver.kernel, more).system
+    if best.penalty >= guess / 4 or tail <= SMALL_TAIL * best.penalty:
+        return None
+    return None if planning.nearly_suits(job.sample, count, tail, best.penalty) else best.penalty
 
 
 def _exact(job: Job, kernel: KernelLike) -> Trial:

@@ -37,6 +37,10 @@ class Workspace:
         self._solver = (self._conditions(0), solver)
         self._system = system
 
+    @property
+    def holds_system(self) -> bool:
+        return self._system is not None
+
     def solver(self, vectors: int = 0) -> Solver:
         """It leaves room for so many vectors of the points' length. The caller is about to read the training rows."""
         self._training.check_unchanged()
