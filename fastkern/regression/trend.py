@@ -64,7 +64,10 @@ class Trend:
     def linear(self, rows: Rows) -> Array:
         if self.middle is None or self.rate is None:
             return np.zeros((len(rows), 0))
-        return np.hstack([np.ones((len(rows), 1)), (dense(rows) - self.middle) * self.rate])
+        columns = np.ones((len(rows), self.linear_size))
+        np.subtract(dense(rows), self.middle, out=columns[:, 1:])
+        columns[:, 1:] *= self.rate
+        return columns
 
     def sums(self, points: Points, V: Array) -> Array:
         """Tᵀ·V, over these points."""
