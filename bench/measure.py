@@ -1,5 +1,6 @@
 """Time, and peak memory in a fresh process."""
 
+import os
 import pickle
 import re
 import subprocess
@@ -25,12 +26,19 @@ def once(job):
 
 
 def best(job, spend=0.3):
-    """The least time of several calls, and the result. A call of over 4 s is made once, of over 1 s twice."""
+    """The least time of several calls, and the result. A call of over 4 s is made once, of over 1 s twice.
+
+    A virtual machine is slow to supply pages that it has not used lately. So a call that spent a quarter of its time
+    in the operating system is always made again, on the pages that it has just freed.
+    """
     time.sleep(_SETTLE)
+    in_system = -os.times().system
     least, result = once(job)
+    in_system += os.times().system
     calls, spent = 1, least
-    while least < 4 and (calls < (2 if least > 1 else 5) or spent < spend):
-        del result  # memory that a virtual machine has never touched is slow, so let the next call reuse this
+    fewest = 5 if least <= 1 else 2 if least < 4 or in_system > least / 4 else 1
+    while calls < fewest or spent < spend:
+        del result
         seconds, result = once(job)
         least, calls, spent = min(least, seconds), calls + 1, spent + seconds
     return least, result

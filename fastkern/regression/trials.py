@@ -96,6 +96,12 @@ def _first_guess(job: Job, kernel: KernelLike) -> float:
     return planning.guess_penalty(sample, kernel, job.penalty, job.seed)
 
 
+def _is_wide(system: System) -> bool:
+    """Whether a landmark fit's kernel is wide enough for its loss to have more valleys than the landmarks show."""
+    assert isinstance(system.solver, LandmarkSolver)
+    return bool(system.solver.spectrum.values.max(initial=0.0) > WIDE * system.solver.trace)
+
+
 def _far_lower_guess(job: Job, solver: Solver, guess: float) -> float | None:
     """All the points give a better guess than a few did. If it is far lower, the plan must suit that one."""
     if not (isinstance(job.penalty, str) and isinstance(solver, IterativeSolver)):
@@ -106,8 +112,7 @@ def _far_lower_guess(job: Job, solver: Solver, guess: float) -> float | None:
     best = solver.approximation.nystrom.scan(job.penalty).system
     count = len(best.solver.landmarks)
     # Landmarks that miss little of K can still miss a part of y, which only a far smaller penalty would fit.
-    is_wide = solver.approximation.nystrom.spectrum.values.max(initial=0.0) > WIDE * solver.trace
-    if 0 < tail <= SMALL_TAIL * best.penalty and (is_wide or _missed_share(best, best.fit()) > LIMITING):
+    if 0 < tail <= SMALL_TAIL * best.penalty and (_is_wide(best) or _missed_share(best, best.fit()) > LIMITING):
         more = min(4 * count, planning.usual_rank(job.sample, solver.size))
         best = _on_landmarks(job._replace(sampling="pivoted"), solver.kernel, more).system
     if best.penalty >= guess / 4 or tail <= SMALL_TAIL * best.penalty:
@@ -196,7 +201,9 @@ def _on_enough_landmarks(job: Job, kernel: KernelLike) -> Trial:
     trial = _on_landmarks(job, kernel, count)
     previous = math.inf
     # Pivoting returns fewer landmarks than were asked for once they span K.
-    while len(trial.system.solver.landmarks) == count < most and not _misses_nothing(trial.system):
+    while len(trial.system.solver.landmarks) == count < most:
+        if _misses_nothing(trial.system) and not (isinstance(job.penalty, str) and _is_wide(trial.system)):
+            break
         loss = trial.loss(job.criterion)
         if loss > (1 - _WORTHWHILE) * previous:
             break
