@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Value = TypeVar("Value")
-Array: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
+type Array = NDArray[np.float64]
+type Indices = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 
 # Whatever users pass, or get back, that no one type describes.
-TableLike: TypeAlias = Any  # an array, list of rows, data frame, sparse matrix, array on disk or Dask array
-VectorLike: TypeAlias = Any  # the same with one entry for each row
-RowArray: TypeAlias = Any  # a NumPy array with a row for each input row; a lazy Dask array if the input was one
+type TableLike = Any  # an array, list of rows, data frame, sparse matrix, array on disk or Dask array
+type VectorLike = Any  # the same with one entry for each row
+type RowArray = Any  # a NumPy array with a row for each input row; a lazy Dask array if the input was one
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +84,7 @@ class SparseRows:
         return used, replace(self, indices=renumbered, width=len(used))
 
 
-Rows: TypeAlias = Array | SparseRows
+type Rows = Array | SparseRows
 
 
 def dense(rows: Rows) -> Array:
@@ -99,7 +98,7 @@ def sparse(rows: Rows) -> SparseRows:
 def equal_rows(A: Rows, B: Rows) -> bool:
     """Whether both hold the same values in the same form."""
     if isinstance(A, SparseRows) and isinstance(B, SparseRows):
-        return all(map(np.array_equal, (A.indptr, A.indices, A.data), (B.indptr, B.indices, B.data)))
+        return all(map(np.array_equal, (A.indptr, A.indices, A.data), (B.indptr, B.indices, B.data), strict=True))
     return isinstance(A, np.ndarray) and isinstance(B, np.ndarray) and np.array_equal(A, B)
 
 
@@ -156,7 +155,7 @@ def slices(count: int, step: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def read_only(values: Value) -> Value:
+def read_only[Value](values: Value) -> Value:
     """A view of an array that cannot be written to. Anything else is returned as it is."""
     if isinstance(values, SparseRows):
         parts = {name: read_only(getattr(values, name)) for name in ("data", "indices", "indptr")}

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import TypeAlias
 
-Replacement: TypeAlias = str | Callable[[re.Match[str]], str]
+type Replacement = str | Callable[[re.Match[str]], str]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _renamed: ContextVar[Mapping[str, Replacement] | None] = ContextVar("fastkern.renamed", default=None)

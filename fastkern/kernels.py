@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastkern.engine import profiles
 from fastkern.engine.profiles import Profile
 
 RULES = ("auto", "maxvar", "median", "learned")
-Bandwidth: TypeAlias = float | str | Sequence[float] | Mapping[str, float]
+type Bandwidth = float | str | Sequence[float] | Mapping[str, float]
 
 
 class Kernel(ABC):
@@ -44,7 +44,7 @@ class Kernel(ABC):
             object.__setattr__(self, name, value)
 
 
-KernelLike: TypeAlias = Kernel | Callable[[Array, Array], Any]
+type KernelLike = Kernel | Callable[[Array, Array], Any]
 
 
 def _check_bandwidth(bandwidth: Any) -> Bandwidth:

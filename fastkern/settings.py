@@ -1,7 +1,6 @@
 """The `options` context: threads, working memory and progress bars."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -91,19 +90,11 @@ def options(
         yield
 
 
-def _usable_cores() -> int:
-    if sys.version_info >= (3, 13):
-        return os.process_cpu_count() or 1
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def thread_count() -> int:
     chosen = current().threads
     if chosen is not None:
         return chosen
-    cores = _usable_cores()
+    cores = os.process_cpu_count() or 1
     for variable in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         outermost = os.environ.get(variable, "").partition(",")[0].strip()
         if outermost.isdecimal() and int(outermost) > 0:

@@ -17,7 +17,7 @@ def test_digits_beat_logistic_regression():
     model = fk.kernel_classifier(X, y, preprocess="none")
     assert np.mean(model.predict(new) == truth) > 0.98
     assert abs(model.loo_accuracy - np.mean(model.predict(new) == truth)) < 0.015
-    peer = LogisticRegression(C=10, max_iter=1000).fit(X, y)
+    peer = LogisticRegression(alpha=0.1, max_iter=1000).fit(X, y)
     assert log_loss(truth, model.predict_proba(new)) < log_loss(truth, peer.predict_proba(new))
 
 

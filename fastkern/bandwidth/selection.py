@@ -102,7 +102,7 @@ class Pairs:
     repeats: Array | None = None  # how often each row occurs; only without landmarks
 
     @classmethod
-    def with_rows(cls, rows: Table, power: int, chosen: Indices) -> "Pairs":
+    def with_rows(cls, rows: Table, power: int, chosen: Indices) -> Pairs:
         return cls(rows, power, Table.of(rows.take(chosen)), len(chosen))
 
     def _measure(self, rough: bool) -> int:

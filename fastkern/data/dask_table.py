@@ -12,7 +12,7 @@ import numpy as np
 
 from fastkern import settings
 from fastkern.arrays import Array, Indices, RowArray, Rows, dense
-from fastkern.data.table import Result, Table
+from fastkern.data.table import Table
 from fastkern.engine import buffers
 
 _FAN_IN = 8
@@ -126,7 +126,7 @@ class DaskTable(Table):
         call = _task(on_chunk)
         return self._stacked([call(chunk.rows, chunk.start, *chunk.aligned) for chunk in self._chunks(*aligned)], width)
 
-    def reduce(
+    def reduce[Result](
         self,
         function: Callable[..., Result],
         merge: Callable[[Any, Any], Any],
@@ -164,7 +164,7 @@ class DaskTable(Table):
                     rows = None if other is None and i == j else second.rows
                     yield i, j, call(first.rows, first.start, rows, second.start, *second.aligned, *first.aligned)
 
-    def reduce_pairs(
+    def reduce_pairs[Result](
         self,
         other: Table | None,
         function: Callable[[Rows, Rows | None], Result],

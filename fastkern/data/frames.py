@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastkern.arrays import Array, Indices
 
-Level: TypeAlias = str | float | bool | None  # None is the level of missing values
+type Level = str | float | bool | None  # None is the level of missing values
 
 
 class Labels(NamedTuple):
@@ -21,7 +21,7 @@ class Labels(NamedTuple):
 
 
 _TRUTH_VALUES = Labels((False, True), True)
-Column: TypeAlias = tuple[Any, Labels | None]  # a numeric vector with NaN for missing values, and its labels
+type Column = tuple[Any, Labels | None]  # a numeric vector with NaN for missing values, and its labels
 
 
 class Columns:
@@ -31,7 +31,7 @@ class Columns:
         self.vectors = vectors
         self.shape = (len(vectors[0]) if vectors else 0, len(vectors))
 
-    def copy(self) -> "Columns":
+    def copy(self) -> Columns:
         return Columns([vector.copy() for vector in self.vectors])
 
     def __getitem__(self, rows: slice | Indices) -> Array:

@@ -50,7 +50,7 @@ def find_levels(table: Table, columns: list[int]) -> dict[int, tuple[Level, ...]
     def present(block: Array) -> list[Array]:
         return [np.unique(block[:, column]) for column in columns]
 
-    found = table.reduce(present, lambda a, b: list(map(np.union1d, a, b)))
+    found = table.reduce(present, lambda a, b: list(map(np.union1d, a, b, strict=True)))
     return {
         column: tuple(level_values(values, table.labels.get(column)))
         for column, values in zip(columns, found, strict=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ METHODS = ("none", "center", "standardize", "robust")
 INDICATOR = math.sqrt(0.5)  # so that two rows which differ in a category are at squared distance 1
 _NORMAL_IQR = 1.349
 
-ColumnKeys: TypeAlias = str | int | Sequence[str | int] | None
+type ColumnKeys = str | int | Sequence[str | int] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +65,7 @@ class Preprocessor(Frozen):
     fill: Array | None = field(default=None)  # if missing values are filled in: one for each of `as_numbers`
 
     @classmethod
-    def fit(cls, X: TableLike, method: str = "standardize", *, categorical: ColumnKeys = None) -> "Preprocessor":
+    def fit(cls, X: TableLike, method: str = "standardize", *, categorical: ColumnKeys = None) -> Preprocessor:
         """Learn the coding from a table.
 
         Parameters

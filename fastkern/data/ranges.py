@@ -21,14 +21,14 @@ class Ranges(Frozen):
     two_valued: Mask
 
     @classmethod
-    def of_encoded(cls, table: Table, fitted: Preprocessor) -> "Ranges":
+    def of_encoded(cls, table: Table, fitted: Preprocessor) -> Ranges:
         """From rows of numeric columns that have been preprocessed."""
         found = cls.of(Learnt(fitted, table, None))
         least = found.least * fitted.scale + fitted.center
         return cls(least, found.greatest * fitted.scale + fitted.center, found.two_valued)
 
     @classmethod
-    def of(cls, learnt: Learnt) -> "Ranges":
+    def of(cls, learnt: Learnt) -> Ranges:
         table = learnt.unscaled
         summary = learnt.summary or summarise(table)
         least = summary.least

@@ -24,7 +24,7 @@ class ColumnSummary(NamedTuple):
     greatest: Array
 
     @classmethod
-    def of(cls, block: Rows) -> "ColumnSummary":
+    def of(cls, block: Rows) -> ColumnSummary:
         if isinstance(block, SparseRows):
             return cls._of_sparse(block)
         least, greatest = columns.extremes(block)
@@ -33,7 +33,7 @@ class ColumnSummary(NamedTuple):
         return cls(len(block), mean, np.sqrt(columns.sum_deviations(block, mean, rate, True)) / rate, least, greatest)
 
     @classmethod
-    def _of_sparse(cls, block: SparseRows) -> "ColumnSummary":
+    def _of_sparse(cls, block: SparseRows) -> ColumnSummary:
         n, width = block.shape
         zeros = n - np.bincount(block.indices, minlength=width)
         least = np.where(zeros > 0, 0.0, np.inf)
@@ -46,7 +46,7 @@ class ColumnSummary(NamedTuple):
         squares = np.bincount(block.indices, deviations**2, width) + zeros * (mean / unit) ** 2
         return cls(n, np.asarray(mean, dtype=np.float64), np.sqrt(squares) * unit, least, greatest)
 
-    def merge(self, other: "ColumnSummary") -> "ColumnSummary":
+    def merge(self, other: ColumnSummary) -> ColumnSummary:
         rows = self.rows + other.rows
         gap = other.mean - self.mean
         spread = np.hypot(np.hypot(self.spread, other.spread), gap * np.sqrt(self.rows * other.rows / rows))

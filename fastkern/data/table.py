@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from fastkern.data.frames import Columns, Labels
 from fastkern.engine import pool
 from fastkern.engine.columns import largest
 from fastkern.errors import MissingValueError
-
-Result = TypeVar("Result")
 
 _BLOCK_VALUES = 2**18
 _UNSPLIT_ROWS = 4096  # a smaller table is one block, and the passes inside it use the threads
@@ -81,7 +79,7 @@ class Table:
     on_dask: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, rows: Rows) -> "Table":
+    def of(cls, rows: Rows) -> Table:
         """Rows of our own, which need no check."""
         return Table(rows, "X", rows.shape[1], checked=True, sparse=isinstance(rows, SparseRows))
 
@@ -182,7 +180,7 @@ class Table:
         """Some rows, which are in increasing order."""
         return replace(self, source=self.source[rows] if self.in_memory else _SomeRows(self.source, rows))
 
-    def cached(self) -> "Table":
+    def cached(self) -> Table:
         """The same rows, converted once if that takes only a small part of the working memory."""
         return Table.of(self.whole()) if len(self) * self.row_values <= memory.for_copy() / 2 else self
 
@@ -200,7 +198,7 @@ class Table:
             pass
         return out
 
-    def reduce(
+    def reduce[Result](
         self,
         function: Callable[..., Result],
         merge: Callable[[Any, Any], Any],
@@ -211,7 +209,7 @@ class Table:
         """Merge function(block, *aligned rows) over all blocks, in order."""
         return reduce(merge, self.stream(function, *aligned, extra=extra, fixed=fixed))
 
-    def stream(
+    def stream[Result](
         self, function: Callable[..., Result], *aligned: Any, extra: int = 0, fixed: int = 0
     ) -> Iterable[Result]:
         """Yield function(block, *aligned rows) for each block, in order. Not for a table on Dask."""
@@ -230,9 +228,9 @@ class Table:
         footprint = fixed + 2 * step * row_values
         return pool.run(lambda at: work(slice(at, at + step)), range(0, n, step), f"rows of {self.name}", footprint)
 
-    def reduce_pairs(
+    def reduce_pairs[Result](
         self,
-        other: "Table | None",
+        other: Table | None,
         function: Callable[[Rows, Rows | None], Result],
         merge: Callable[[Result, Result], Result],
     ) -> Result:

@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     mean: float
     squares: float  # the sum of squared deviations from the mean
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         size = self.size + other.size
         gap = other.mean - self.mean
         share = other.size / size if size else 0.0

@@ -76,7 +76,7 @@ class Histogram:
     first_bin: int  # that of the table's first row
     table: Array  # one row a bin: count, and sums of δ, δ², δ³
 
-    def merge(self, other: "Histogram") -> "Histogram":
+    def merge(self, other: Histogram) -> Histogram:
         filled = [part for part in (self, other) if len(part.table)]
         first = min((part.first_bin for part in filled), default=0)
         last = max((part.first_bin + len(part.table) for part in filled), default=0)
@@ -200,5 +200,6 @@ def middle_distances(binned: Histogram, zoom: Callable[[int, int, int], Array]) 
         return found
 
     counts = binned.table[:, 0]
-    ranks = sorted({(counts.sum() - 1) // 2, counts.sum() // 2})
+    total = float(counts.sum())
+    ranks = sorted({(total - 1) // 2, total // 2})
     return select(ranks, counts, None, binned.first_bin << BIN_SHIFT, BIN_SHIFT)

@@ -6,13 +6,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba checks only a function's own file before it reuses cached code. Putting a digest of the
 # whole engine into each cache name makes an edit to any callee count as well.
@@ -21,19 +19,19 @@ _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that only other compiled code calls."""
     register_jitable(**_OPTIONS)(function)
     return function
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a helper whose vectors must stay in its caller's registers."""
     register_jitable(forceinline=True, **_OPTIONS)(function)
     return function
 
 
-def pasted(function: Function) -> Function:
+def pasted[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a large helper with one caller. Numba would otherwise optimise and emit all that it calls once more."""
     with _jit_enabled():
         dispatcher: Function = numba.njit(inline="always")(function)

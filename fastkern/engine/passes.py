@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from fastkern.engine.kd_order import merge_boxes
 from fastkern.engine.reducers import STRIPE, TILE_HEIGHT
 from fastkern.engine.traversal import NOTHING
 
-Result = TypeVar("Result")
 Place = tuple[slice, slice]  # the rows of X and of Y in a block
 
 # Nanoseconds of work in a task: enough to dwarf the hand-over, little enough for a prompt Ctrl-C.
@@ -106,7 +105,7 @@ def _block(X: Rows, Y: Rows | None, place: Place) -> Block:
     return Block(X[i], (X if Y is None else Y)[j], Y is None and i == j)
 
 
-def over_blocks(
+def over_blocks[Result](
     work: Callable[[Block, Place], Result],
     X: Rows,
     Y: Rows | None,

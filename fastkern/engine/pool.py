@@ -13,22 +13,18 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from threading import Event, Lock
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from fastkern import memory, settings
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-_Item = TypeVar("_Item", covariant=True)
 
 _SIGNAL_CHECK = 0.1  # seconds; a wait without a limit can miss a signal
 _abandoned: ContextVar[Event | None] = ContextVar("fastkern.abandoned", default=None)
 _in_lapack = Lock()
 
 
-class Tasks(Protocol[_Item]):
+class Tasks[Task](Protocol):
     def __len__(self) -> int: ...
-    def __iter__(self) -> Iterator[_Item]: ...
+    def __iter__(self) -> Iterator[Task]: ...
 
 
 @cache
@@ -44,7 +40,7 @@ if sys.platform != "win32":
     )
 
 
-class _Job(Generic[Result]):
+class _Job[Result]:
     """A call that is offered to the pool. Whoever comes to it first runs it, a worker or the caller."""
 
     def __init__(self, call: Callable[[], Result], executor: ThreadPoolExecutor) -> None:
@@ -67,7 +63,7 @@ class _Job(Generic[Result]):
         return True
 
 
-def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
+def progress[Task](steps: Iterable[Task], label: str, total: int | None = None) -> Iterable[Task]:
     """Iterate with a bar, if bars are on. Without a total it only counts."""
     if not settings.current().progress:
         return steps
@@ -77,7 +73,7 @@ def progress(steps: Iterable[Task], label: str, total: int | None = None) -> Ite
     return bar
 
 
-def run(
+def run[Task, Result](
     work: Callable[[Task], Result], tasks: Tasks[Task], label: str, footprint: int = 1, held: int = 0
 ) -> Iterable[Result]:
     """Yield work(task) for each task, in order. Passes that a task starts run on its own thread.
@@ -92,13 +88,13 @@ def run(
     return progress(results, label, len(tasks))
 
 
-def each(work: Callable[[Task], None], tasks: Tasks[Task], label: str, footprint: int = 1, held: int = 0) -> None:
+def each[Task](work: Callable[[Task], None], tasks: Tasks[Task], label: str, footprint: int = 1, held: int = 0) -> None:
     """Run tasks that write their results in place."""
     for _ in run(work, tasks, label, footprint, held):
         pass
 
 
-def _one_by_one(work: Callable[[Task], Result], tasks: Tasks[Task]) -> Iterator[Result]:
+def _one_by_one[Task, Result](work: Callable[[Task], Result], tasks: Tasks[Task]) -> Iterator[Result]:
     abandoned = _abandoned.get()
     for task in tasks:
         if abandoned is not None and abandoned.is_set():
@@ -106,7 +102,9 @@ def _one_by_one(work: Callable[[Task], Result], tasks: Tasks[Task]) -> Iterator[
         yield work(task)
 
 
-def _shared(work: Callable[[Task], Result], tasks: Tasks[Task], threads: int, ahead: int) -> Iterator[Result]:
+def _shared[Task, Result](
+    work: Callable[[Task], Result], tasks: Tasks[Task], threads: int, ahead: int
+) -> Iterator[Result]:
     abandoned = Event()
     alone = settings.current()._replace(threads=1, progress=False)
     executor = _executor(threads - 1, "pass")  # the caller is the last thread
@@ -140,7 +138,7 @@ def _shared(work: Callable[[Task], Result], tasks: Tasks[Task], threads: int, ah
             job.future.cancel()
 
 
-def interruptible(routine: Callable[[], Result]) -> Result:
+def interruptible[Result](routine: Callable[[], Result]) -> Result:
     """Call LAPACK from another thread, so that Ctrl-C need not wait for it.
 
     Size does not bound its time: BLAS's threads wait for each other, so on busy cores 400 rows can take seconds.

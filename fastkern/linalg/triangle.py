@@ -42,7 +42,7 @@ class Triangle:
         pool.each(fill, self.panels, "matrix", memory.for_batch() // 4, self.size)
 
     @classmethod
-    def of(cls, matrix: Array) -> "Triangle":
+    def of(cls, matrix: Array) -> Triangle:
         return cls(len(matrix), lambda panel: np.copyto(panel.values, matrix[panel.start :, panel.start : panel.stop]))
 
     def lower(self) -> Array:

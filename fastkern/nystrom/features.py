@@ -39,7 +39,7 @@ class FeatureMap:
     components: int | None = None  # if given, only so many leading eigenpairs of the Gram matrix matter
 
     @classmethod
-    def spectral(cls, kernel: KernelLike, landmarks: Rows, components: int | None = None) -> "FeatureMap":
+    def spectral(cls, kernel: KernelLike, landmarks: Rows, components: int | None = None) -> FeatureMap:
         """B = Q·d^−½, from k(Z, Z) = Q·diag(d)·Qᵀ. Eigenvalues at the level of rounding are dropped."""
         values, vectors = eigh(operators.matrix(kernel, landmarks))
         most_negative = float(values[-1]) if is_indefinite(values) else 0.0
@@ -53,7 +53,7 @@ class FeatureMap:
     @classmethod
     def triangular_or_spectral(
         cls, kernel: KernelLike, landmarks: Rows, rows: int = 0, components: int | None = None
-    ) -> "FeatureMap":
+    ) -> FeatureMap:
         """B = L⁻ᵀ, from k(Z, Z) = L·Lᵀ, where that is safe and pays for a Gram matrix over so many rows.
 
         It is several times quicker to find than eigenvectors, but leaves `gram` more large directions to take out.
@@ -73,7 +73,7 @@ class FeatureMap:
     def rank(self) -> int:
         return len(self.variances)
 
-    def leading(self, rank: int) -> "FeatureMap":
+    def leading(self, rank: int) -> FeatureMap:
         return replace(self, variances=self.variances[:rank], basis=np.ascontiguousarray(self.basis[:, :rank]))
 
     def __call__(self, rows: Rows) -> Array:
@@ -127,7 +127,7 @@ class FeatureMap:
         m = len(landmarks)
         large = self._large_directions()
         deflating = 4 * m * large + (m + large) ** 2 < 2 * m * self.rank + self.rank**2  # the two costs for a row
-        deflating = deflating and self.variances.max(initial=0.0) < _LARGEST_SQUARED
+        deflating = deflating and float(self.variances.max(initial=0.0)) < _LARGEST_SQUARED
         if not deflating:
             large = self.rank
         remainder = slice(0, m if deflating else 0)

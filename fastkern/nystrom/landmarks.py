@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fastkern.nystrom.sampling import choose
 SAMPLINGS = ("auto", "pivoted", "uniform", "kmeans")
 _OUT_OF_REACH = 1e-3  # a kernel value
 
-LandmarksLike: TypeAlias = int | TableLike | None  # a count, row indices, or points in the units of X
+type LandmarksLike = int | TableLike | None  # a count, row indices, or points in the units of X
 
 
 class GivenPoints(NamedTuple):

@@ -35,10 +35,10 @@ class Axes(Frozen):
     def scores(self, rows: Rows) -> Array:
         return self._expansion(self.from_origin(rows)) - self.offset
 
-    def first(self, count: int) -> "Axes":
+    def first(self, count: int) -> Axes:
         return replace(self, weights=np.ascontiguousarray(self.weights[:, :count]), offset=self.offset[:count])
 
-    def flipped(self, signs: Array) -> "Axes":
+    def flipped(self, signs: Array) -> Axes:
         return replace(self, weights=self.weights * signs, offset=self.offset * signs)
 
 

@@ -214,7 +214,7 @@ class _Sums(NamedTuple):
     lowest: Array
 
     @classmethod
-    def of(cls, rows: Rows, scores: Array) -> "_Sums":
+    def of(cls, rows: Rows, scores: Array) -> _Sums:
         columns = np.ones((scores.shape[1] + 1, len(scores)))
         columns[1:] = scores.T
         with_rows = transposed_matmul(rows, columns.T).T if isinstance(rows, SparseRows) else matmul(columns, rows)
@@ -223,7 +223,7 @@ class _Sums(NamedTuple):
         lowest = columns[1:].min(axis=1)
         return cls(with_rows[0], with_scores[0], with_scores[1:], with_rows[1:], highest, lowest)
 
-    def merge(self, other: "_Sums") -> "_Sums":
+    def merge(self, other: _Sums) -> _Sums:
         return _Sums(
             self.rows + other.rows,
             self.scores + other.scores,
@@ -249,7 +249,7 @@ class _Training:
     @classmethod
     def read(
         cls, X: TableLike, kernel: KernelLike, center: bool, preprocess: str, categorical: ColumnKeys, missing: str
-    ) -> "_Training":
+    ) -> _Training:
         kernel = check_kernel(kernel)
         if rule_of(kernel) == "learned":
             raise ValueError('bandwidth="learned" needs a y, and kernel PCA has none. Pass the kernel of a krls fit.')
@@ -335,6 +335,6 @@ class _Training:
             return found
 
         if len(tied):
-            firsts = self.table.reduce(first_rows, lambda a, b: list(map(min, a, b)), scores)
+            firsts = self.table.reduce(first_rows, lambda a, b: list(map(min, a, b, strict=True)), scores)
             signs[tied] = [np.sign(row[-1]) for row in firsts]
         return signs

@@ -56,7 +56,7 @@ class _Climbers:
     steps: Array
     strides: Array  # what multiplies the next step
 
-    def only(self, kept: Indices) -> "_Climbers":
+    def only(self, kept: Indices) -> _Climbers:
         return _Climbers(*(getattr(self, part.name)[kept] for part in fields(self)))
 
 

@@ -133,7 +133,7 @@ class BiProjector(Frozen):
         """
         return self._read(X).map(self._axes.scores, self.ncomp)
 
-    def truncate(self, ncomp: int) -> "BiProjector":
+    def truncate(self, ncomp: int) -> BiProjector:
         """The same model with only its leading components.
 
         Parameters
@@ -354,7 +354,7 @@ class BiProjector(Frozen):
         return own | axes | inverse | rest | self._recipe._asdict() | records.of_preprocessor(self.preprocessor)
 
     @classmethod
-    def from_record(cls, record: Record) -> "BiProjector":
+    def from_record(cls, record: Record) -> BiProjector:
         """The inverse of `to_record`."""
         preprocessor = records.to_preprocessor(record)
         kernel = on_outputs(record["kernel"], preprocessor)

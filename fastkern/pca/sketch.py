@@ -29,7 +29,7 @@ class Sketch:
         self._weights = matmul(features.basis, vectors[:, :kept] / np.sqrt(self._values))
 
     @classmethod
-    def of(cls, table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> "Sketch | None":
+    def of(cls, table: Table, kernel: KernelLike, block: int, center: bool, seed: int) -> Sketch | None:
         """About 5√n landmarks cost as much as one pass. None if too few are affordable to help."""
         n = len(table)
         affordable = min(n // 3, int(5 * n**0.5) + 2 * block, memory.most_landmarks(table.row_values))

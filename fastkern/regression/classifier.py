@@ -130,7 +130,7 @@ class KernelClassification(Frozen):
         predicted: np.ndarray = self.classes[np.asarray(self.predict_proba(X).argmax(axis=1))]
         return predicted
 
-    def for_prediction(self) -> "KernelClassification":
+    def for_prediction(self) -> KernelClassification:
         """The same model without the training table or labels, as `KernelRegression.for_prediction`.
 
         Returns
@@ -167,7 +167,7 @@ class KernelClassification(Frozen):
         return self.regression.to_record() | own | {"linear": self._linear, "calibration": self._multiples}
 
     @classmethod
-    def from_record(cls, record: Record) -> "KernelClassification":
+    def from_record(cls, record: Record) -> KernelClassification:
         """The inverse of `to_record`. For fastkern's own use."""
         return cls(
             _as_array(record["classes"]),

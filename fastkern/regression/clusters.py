@@ -68,7 +68,8 @@ def _members(sample: Sample, clusters: Indices) -> _Members:
     shares[shares > 1 - 1e-12] = 1.0
     directions = np.sqrt(of_observations / shares[members])
     deviations = group_sums(members, directions * own, len(keys))
-    scatter = group_sums(clusters[observations], (own - directions * deviations[members]) ** 2, clusters.max() + 1)
+    squares = (own - directions * deviations[members]) ** 2
+    scatter = group_sums(clusters[observations], squares, int(clusters.max()) + 1)
     return _Members(keys % len(sample), keys // len(sample), shares, deviations, scatter)
 
 

@@ -81,7 +81,7 @@ class DenseSolver(ExactSolver):
 
         return self.unweighted.triangle(finish)
 
-    def at(self, penalty: float) -> "DenseSystem":
+    def at(self, penalty: float) -> DenseSystem:
         return DenseSystem(self, penalty)
 
     def scan(self, criterion: str) -> Choice:

@@ -112,7 +112,7 @@ class Choices(NamedTuple):
     seed: int
 
     @classmethod
-    def checked(cls, kernel: Any, penalty: Any, method: Any, landmarks: Any, sampling: Any, seed: Any) -> "Choices":
+    def checked(cls, kernel: Any, penalty: Any, method: Any, landmarks: Any, sampling: Any, seed: Any) -> Choices:
         if isinstance(penalty, str):
             arguments.choice(penalty, "penalty", ("loo", "gcv"))
         else:

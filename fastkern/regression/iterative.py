@@ -66,7 +66,7 @@ class IterativeSolver(ExactSolver):
     def size(self) -> int:
         return self.approximation.size + self.unweighted.size
 
-    def at(self, penalty: float) -> "IterativeSystem":
+    def at(self, penalty: float) -> IterativeSystem:
         return IterativeSystem(self, penalty, _REPORT)
 
     def tentatively_at(self, penalty: float) -> System:

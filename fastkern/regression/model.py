@@ -636,7 +636,7 @@ class KernelRegression(Frozen):
                 lines.append(f"{copies:,} rows are copies of others in X and y, and count only as weight.")
         return [*lines, f"R² {listed(self.r2)}"]
 
-    def for_prediction(self) -> "KernelRegression":
+    def for_prediction(self) -> KernelRegression:
         """The same model without the training table or y, to save, pickle or share.
 
         It predicts, and gives marginal effects at new rows. It still holds its landmarks, which in an exact fit are
@@ -684,7 +684,7 @@ class KernelRegression(Frozen):
         return own | self._settings._asdict() | self._known._asdict() | recording.of_parts(*parts)
 
     @classmethod
-    def from_record(cls, record: Record, index: Any = None) -> "KernelRegression":
+    def from_record(cls, record: Record, index: Any = None) -> KernelRegression:
         """The inverse of `to_record`. `index` is X's pandas index, which a pickle keeps."""
         preprocessor = records.to_preprocessor(record)
         return cls(

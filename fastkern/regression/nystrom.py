@@ -48,7 +48,7 @@ class Features:
     target_fit: Array  # and that of the targets
     moments: Array  # Ψᵀ·target
 
-    def rotated(self, rotation: Array) -> "Features":
+    def rotated(self, rotation: Array) -> Features:
         basis = matmul(self.basis, rotation)
         return replace(
             self, basis=basis, trend_fit=matmul(self.trend_fit, rotation), moments=matmul(rotation.T, self.moments)
@@ -185,7 +185,7 @@ class LandmarkSolver(Solver):
         features, values = self.spectrum
         return features, lambda moments: moments / (values[:, None] + penalty)
 
-    def at(self, penalty: float) -> "LandmarkSystem":
+    def at(self, penalty: float) -> LandmarkSystem:
         return LandmarkSystem(self, penalty)
 
     def penalty_range(self) -> tuple[float, float]:

@@ -68,7 +68,7 @@ class AverageEffects(Frozen):
     @classmethod
     def of(
         cls, terms: tuple[str, ...], estimate: Array, covariance: Array, units: Array, df: Array, **rest: Any
-    ) -> "AverageEffects":
+    ) -> AverageEffects:
         """Add the tests and intervals."""
         error = np.sqrt(np.maximum(np.einsum("ii...->i...", covariance), 0.0)) * units
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -84,7 +84,7 @@ class AverageEffects(Frozen):
     def covariance(self) -> Array:
         return np.asarray(read_only(self._covariance * self._units * self._units[:, None]))
 
-    def difference(self, a: Any, b: Any) -> "AverageEffects":
+    def difference(self, a: Any, b: Any) -> AverageEffects:
         """One group's effects minus another's, for each term.
 
         Parameters
@@ -199,7 +199,10 @@ class AverageEffects(Frozen):
     def __repr__(self) -> str:
         cells = [[for_terminal([cell]) for cell in row] for row in self._cells()]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]).rstrip()
+            for row in cells
+        ]
         return for_terminal([*lines, "", *self._footnotes()])
 
     def _repr_html_(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkern.arrays import Array, Indices, RowArray, Rows, group_sums, slices
-from fastkern.data.table import Result, Table
+from fastkern.data.table import Table
 from fastkern.frozen import Frozen
 from fastkern.seeds import stream, uniform_rows
 
@@ -42,12 +42,12 @@ class Cells(NamedTuple):
     shifts: Array  # the mean deviation
     scatters: Array  # and the variance of the deviations
 
-    def run(self, cells: slice) -> "Cells":
+    def run(self, cells: slice) -> Cells:
         return Cells(
             self.points[cells], self.shares[cells], self.counts[cells], self.shifts[cells], self.scatters[cells]
         )
 
-    def of(self, places: range) -> "Cells":
+    def of(self, places: range) -> Cells:
         """The cells of some consecutive points, counting from the first of them."""
         first, last = self.points.searchsorted([places.start, places.stop])
         some = self.run(slice(first, last))
@@ -168,7 +168,9 @@ class Sample(Frozen):
         scatters = self._totals(lambda run: self.deviations(run) ** 2, self.targets) / self.counts
         return Cells(np.arange(len(self)), 1 / self.counts, self.counts, np.zeros(scatters.shape), scatters)
 
-    def reduce(self, function: Callable[[Points], Result], merge: Callable[[Any, Any], Any], **sizes: int) -> Result:
+    def reduce[Result](
+        self, function: Callable[[Points], Result], merge: Callable[[Any, Any], Any], **sizes: int
+    ) -> Result:
         """Merge function(a block of points) over all blocks."""
         aligned = (range(len(self)), self.target, self.mass, self.levels)
         return self.table.reduce(lambda *parts: function(Points(*parts)), merge, *aligned, **sizes)
@@ -192,7 +194,7 @@ class Sample(Frozen):
     def whole(self) -> Points:
         return Points(self.table.whole(), range(len(self)), np.asarray(self.target), np.asarray(self.mass), self.levels)
 
-    def draw(self, size: int, rng: np.random.Generator) -> "Sample":
+    def draw(self, size: int, rng: np.random.Generator) -> Sample:
         """About so many of the points. Absorbed levels stay whole, as scattered points would be alone in theirs."""
         if self.levels is None:
             return self.subset(uniform_rows(len(self), size, rng))
@@ -201,7 +203,7 @@ class Sample(Frozen):
         turns = np.floor(rng.random(len(self)) * np.maximum(np.bincount(levels)[levels] / (size / 20), 1.0))
         return self.subset(np.sort(np.lexsort([rng.random(self.level_count)[levels], turns])[:size]))
 
-    def subset(self, places: Indices) -> "Sample":
+    def subset(self, places: Indices) -> Sample:
         """A sample in memory, of some points in increasing order."""
         observations = places
         owners = None

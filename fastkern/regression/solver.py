@@ -70,7 +70,7 @@ class System(ABC):
     works_by_block = False  # its variances are cheap for any block of rows, on any thread
     least_noise_share = 0.0  # under which one may be rounding. An exact solver keeps their digits at any size.
 
-    def __init__(self, solver: "Solver", penalty: float) -> None:
+    def __init__(self, solver: Solver, penalty: float) -> None:
         self.solver = solver
         self.sample = solver.sample
         self.kernel = solver.kernel

@@ -26,7 +26,7 @@ class Trend:
     gram: Array  # TᵀWT
 
     @classmethod
-    def of(cls, sample: Sample, frame: tuple[Array, Array] | None = None) -> "Trend":
+    def of(cls, sample: Sample, frame: tuple[Array, Array] | None = None) -> Trend:
         """The sample's absorbed levels and, given a frame (middle, rate), a linear function."""
         middle, rate = frame or (None, None)
         bare = cls(sample.level_count, middle, rate, np.zeros((0, 0)), np.zeros((0, 0)))

@@ -46,7 +46,7 @@ class Job(NamedTuple):
     def criterion(self) -> str:
         return self.penalty if isinstance(self.penalty, str) else "loo"
 
-    def on(self, sample: Sample) -> "Job":
+    def on(self, sample: Sample) -> Job:
         """The same job for a small part of the sample, which is fitted exactly."""
         return self._replace(sample=sample, trend=Trend.of(sample), method="exact", landmarks=None)
 

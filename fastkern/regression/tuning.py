@@ -68,7 +68,7 @@ class _Candidate:
         if is_large:
             del self.trial
 
-    def clearly_beats(self, other: "_Candidate", margin: float = _CLEAR_GAIN, errors: float = 2.0) -> bool:
+    def clearly_beats(self, other: _Candidate, margin: float = _CLEAR_GAIN, errors: float = 2.0) -> bool:
         """By the margin, and by so many standard errors of the paired differences.
 
         One row can dominate the squared errors and hide a gain in all the others, so absolute errors count too.
@@ -101,7 +101,7 @@ class _Search:
         if kernel not in self._tried:
             try:
                 return self.fit(kernel)
-            except (ConvergenceError, MemoryError):
+            except ConvergenceError, MemoryError:
                 self._tried[kernel] = None
         return self._tried[kernel]
 
@@ -118,7 +118,7 @@ class _Search:
         best = self.walk(start, rung, most)
         return self.walk(start, 1 / rung, most) if best is start else best
 
-    def part(self, size: float) -> "_Search":
+    def part(self, size: float) -> _Search:
         """A search on so many of the points, or this one if that is most of them."""
         sample = self.job.sample
         row_values = sample.table.row_values + sample.targets

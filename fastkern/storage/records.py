@@ -1,15 +1,13 @@
 """The parts that every model's record shares."""
 
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fastkern.arrays import SparseRows
 from fastkern.data.preprocessing import Preprocessor
 from fastkern.storage.schema import Record
-
-Built = TypeVar("Built")
 
 
 def of_preprocessor(fitted: Preprocessor) -> Record:
@@ -45,7 +43,7 @@ def to_preprocessor(record: Record) -> Preprocessor:
     )
 
 
-def build(kind: type[Built], record: Record) -> Built:
+def build[Built](kind: type[Built], record: Record) -> Built:
     """A dataclass whose fields have the record's names."""
     any_kind: Any = kind
     return kind(**{part.name: record[part.name] for part in fields(any_kind)})

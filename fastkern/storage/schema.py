@@ -4,7 +4,7 @@ A field is an array, whose shape is written in named sizes, or a JSON value. The
 so a size must be the same wherever its name occurs. docs/model-files.md says what each field means.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastkern.kernels import Kernel, rule_of
 from fastkern.linalg.products import largest
 
 FORMAT = 2
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 
 class ArrayField(NamedTuple):
