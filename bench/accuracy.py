@@ -121,7 +121,7 @@ def _classified(name, X, labels, **settings):
     X, new = map(model.preprocessor.transform, (X, new))
     grid = {"C": [1, 10, 100], "gamma": np.array([0.25, 1, 4]) / X.shape[1] / X.var()}
     svc_seconds, svc = measure.once(partial(GridSearchCV(SVC(), grid, cv=3, n_jobs=-1).fit, X, labels))
-    logistic = LogisticRegressionCV(Cs=[0.01, 0.1, 1, 10], cv=3, scoring="neg_log_loss", max_iter=500).fit(X, labels)
+    logistic = LogisticRegressionCV(alphas=[100, 10, 1, 0.1], cv=3, scoring="neg_log_loss", max_iter=500).fit(X, labels)
     row = [f"{name}, {len(labels):,} rows", f"{accuracy:.1%}", f"{svc.score(new, truth):.1%}", duration(seconds)]
     row += [times(svc_seconds / seconds), f"{loss:.3f}", f"{log_loss(truth, logistic.predict_proba(new)):.3f}"]
     print(*row, sep=" | ", file=sys.stderr)

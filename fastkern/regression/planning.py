@@ -31,6 +31,7 @@ _ALWAYS_DENSE = 1500  # points whose Cholesky factor takes about 15 ms
 _CHEAPLY_DENSE = 5000  # and about 0.3 s
 _NARROW = 0.005  # a mean entry of K below which no affordable rank covers it
 _TARGET_COST = 50  # iterating on one target costs about 50/n of a Cholesky factor
+_NEIGHBOURS_MARGIN = 3.0  # where both leave as much, landmarks take fewer passes and reach smaller penalties
 _PILOT = 400
 _FEW_LANDMARKS = 160
 _EXACT_TAIL = 1e-9  # of the ample one
@@ -152,7 +153,8 @@ def plan(sample: Sample, kernel: KernelLike, trend: Trend, penalty: float, seed:
         found = _pivots(sample, kernel, math.inf, seed, _FAIR_TAIL / 2 * penalty, math.inf)
     has_coordinates = isinstance(kernel, Radial) and not sample.table.sparse and not sample.level_count
     tail = found.tail / n
-    if has_coordinates and tail > _FAIR_TAIL * penalty and _left_by_neighbours(sample, kernel, penalty, seed) < tail:
+    has_poor_rank = has_coordinates and tail > _FAIR_TAIL * penalty
+    if has_poor_rank and _NEIGHBOURS_MARGIN * _left_by_neighbours(sample, kernel, penalty, seed) < tail:
         return IterativeSolver(sample, kernel, trend, _neighbours(sample, kernel, seed), seed)
 
     nystrom = LandmarkSolver.build(sample, kernel, found.landmarks, trend)
