@@ -84,6 +84,7 @@ JOBS = [
     (10_000, 784, "fk.nystrom_approx(X, 10)", "n * 10"),
     (12_000, 10, "fk.kernel_pca(X, 10).reconstruct(X[:200])", "n * (d + 20)"),
     (3500, 200, "fk.kernel_pca(X, 10)", "n * (d + 20)"),  # a part of K is stored
+    (1400, 10, "fk.kernel_pca(X, 30)", "n * (d + 60)"),
     (900, 10, "fk.kernel_pca(X, 200)", "n * (d + 400)"),
     (800, 5, "(f := fk.krls(X, y)).summary(), f.predict_se(X)", "n * (2 * d + 5)"),
     (1250, 5, "fk.krls(X, y, penalty=0.1).summary()", "n * (2 * d + 5)"),

@@ -12,6 +12,7 @@ from fastkern.linalg.conjugate_gradients import conjugate_gradients
 from fastkern.linalg.davidson import leading_eigenpairs, leading_of_matrix
 from fastkern.linalg.descent import descend
 from fastkern.linalg.eigh import graded_eigh
+from fastkern.linalg.lanczos import lanczos
 from fastkern.linalg.pivoting import random_pivots
 from fastkern.linalg.triangle import Triangle
 
@@ -91,6 +92,20 @@ def test_pivots_stop_at_the_rank_and_span_the_matrix(rng):
     pivots = random_pivots(lambda i, j: A[i][:, j], A.diagonal(), np.ones(400), 300, lambda *_: False, rng).rows
     assert 130 <= len(pivots) <= 132
     assert np.linalg.matrix_rank(F[pivots]) == 130
+
+
+@pytest.mark.parametrize("gap", [0.0, 1e-9, 1e-7, 1e-5, 1e-3])
+@pytest.mark.parametrize("copies", [1, 7, 8, 9, 20])
+def test_a_chain_finds_every_copy_of_an_eigenvalue_or_gives_no_answer(rng, copies, gap):
+    values = np.concatenate([[3.0], 2 - gap * np.arange(copies), 0.8 ** np.arange(599 - copies)])
+    A = with_spectrum(rng, values)
+    found = lanczos(lambda V: A @ V, rng.normal(size=(600, 8)), 25, 600, 1e-8)
+    if found is None:
+        assert copies >= 8
+        assert gap < 1e-6
+    else:
+        assert_allclose(found.values, values[:25], rtol=1e-8)
+        assert_allclose(A @ found.vectors, found.vectors * found.values, atol=1e-7)
 
 
 def test_leading_eigenpairs_are_the_largest_not_the_biggest(rng):

@@ -3,20 +3,26 @@
 See Schölkopf, Smola and Müller (1998), Nonlinear component analysis as a kernel eigenvalue problem.
 """
 
+import math
+
 import numpy as np
 
 from fastkern import memory, operators
 from fastkern.arrays import Array, Rows
 from fastkern.data.table import Table
 from fastkern.kernels import KernelLike
-from fastkern.linalg.davidson import Eigenpairs, block_size, leading_eigenpairs, usual_capacity, worth_iterating
+from fastkern.linalg.davidson import block_size, leading_eigenpairs, usual_capacity, worth_iterating
 from fastkern.linalg.eigh import ROUNDING, eigh
+from fastkern.linalg.lanczos import lanczos
+from fastkern.linalg.subspace import Eigenpairs
 from fastkern.pca.axes import Axes, Spectrum, centre_in_place, components_to_keep
 from fastkern.pca.sketch import Sketch
 from fastkern.seeds import stream
 
 _TOLERANCE = 1e-8
 _WIDEST_COMPUTED = 80  # columns; with a sketch, there are too few passes to pay for storing a cheaper K
+_FEW_COMPONENTS = 24
+_ROWS_A_COMPONENT = 60
 _FIRST_COUNT = 12  # when a share of variance is asked for
 
 
@@ -73,14 +79,23 @@ def iterated_eigenpairs(
     n = len(rows)
     block = block_size(count)
     room = memory.room_beside_davidson(n, block)
-    multiply = operators.KernelOperator(kernel, rows, room, _WIDEST_COMPUTED, partly=True)
-    capacity = max(2 * block, min(usual_capacity(block), memory.davidson_capacity(n, block, multiply.size)))
+    # For many components, a chain on a stored K is the quicker way, however cheap K is.
+    has_many = count > _FEW_COMPONENTS and n <= min(_ROWS_A_COMPONENT * count, math.sqrt(max(room, 0)))
+    multiply = operators.KernelOperator(kernel, rows, room, 0 if has_many else _WIDEST_COMPUTED, partly=True)
+    most_vectors = memory.davidson_capacity(n, block, multiply.size)
     operator = _CentredOperator(multiply, n, center)
-    start = stream(seed, "start").standard_normal((n, block))
+    start = _centred(stream(seed, "start").standard_normal((n, block)), center)
+    if multiply.is_stored:
+        # Two thirds of the room are left for the chain's own eigenproblem.
+        chained = lanczos(operator, start, count, most_vectors // 3, _TOLERANCE, operator.scale)
+        if chained is not None:
+            return chained, operator.means
+
+    capacity = max(2 * block, min(usual_capacity(block), most_vectors))
     # A sketch costs about as much as two passes that compute K, so it pays only where passes do that.
     sketch = Sketch.of(Table.of(rows), kernel, block, center, seed) if definite and multiply.computes_entries else None
     if sketch is None:
-        found = leading_eigenpairs(operator, _centred(start, center), count, capacity, _TOLERANCE, operator.scale)
+        found = leading_eigenpairs(operator, start, count, capacity, _TOLERANCE, operator.scale)
         return found, operator.means
 
     def precondition(residuals: Array, values: Array) -> Array:

@@ -170,9 +170,8 @@ def _missed_share(system: System, fit: Fit) -> float:
     assert isinstance(solver, LandmarkSolver)
     sample = system.sample
     kernel = system.kernel
-    count = min(
-        _CHECKED_POINTS, max(_CHECKED_POINTS // 2, len(sample) // 10), memory.for_batch() // sample.table.row_values
-    )
+    affordable = min(len(sample) // 10, len(solver.landmarks))  # each point costs as much as a landmark does
+    count = min(_CHECKED_POINTS, max(_CHECKED_POINTS // 2, affordable), memory.for_batch() // sample.table.row_values)
     places = uniform_rows(len(sample), count, stream(0, "missed"))
     points = sample.take(places)
 
