@@ -117,6 +117,7 @@ def matvecs(kernel, X, Y, V, keops=True):
     if len(X) * len(Y) <= 1e8:
         found["scikit-learn"] = lambda: sklearn_matrix(kernel, X, Y) @ V
     if keops and isinstance(kernel, fk.Gaussian):
+        keops_matvec(kernel, X[:2], Y[:2], V[:2])  # it compiles each formula once, which is not to be timed
         found["PyKeOps"] = partial(keops_matvec, kernel, X, Y, V)
     return found
 
