@@ -2,12 +2,9 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the processes that share the tests, and so the cores
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
-settings.load_profile("quick")
 
 
 @pytest.fixture

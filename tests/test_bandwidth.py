@@ -4,9 +4,9 @@ import cases
 import naive
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from properties import given
+from properties import strategies as st
 from scipy.spatial.distance import pdist
 
 import fastkern as fk

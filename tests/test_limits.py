@@ -103,6 +103,7 @@ JOBS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "d", "call", "results"), JOBS, ids=[job[2] for job in JOBS])
 def test_peak_memory_stays_within_the_option(n, d, call, results, tmp_path):
     code = f"""

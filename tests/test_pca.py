@@ -6,9 +6,9 @@ import naive
 import numpy as np
 import pytest
 from cases import assert_close
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from properties import given
+from properties import strategies as st
 from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, KernelPCA

@@ -9,10 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from processes import run
+from properties import given, settings
+from properties import strategies as st
 
 import fastkern as fk
 

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import naive
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from properties import given, settings
+from properties import strategies as st
 from scipy.spatial.distance import cdist
 
 import fastkern as fk

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import assert_close
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from properties import given
+from properties import strategies as st
 from scipy import stats
 
 import fastkern as fk
