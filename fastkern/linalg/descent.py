@@ -1,6 +1,6 @@
 """Minimising a smooth function of one variable whose values are costly.
 
-The walk visits only whole numbers until it has a minimum between two of them, so where it ends does not depend on
+The walk visits only whole numbers until it has a minimum between two of them, so where it ends seldom depends on
 where it starts. A parabola through those three then refines it.
 """
 

@@ -22,7 +22,7 @@ from fastkern.seeds import stream
 _TOLERANCE = 1e-8
 _WIDEST_COMPUTED = 80  # columns; with a sketch, there are too few passes to pay for storing a cheaper K
 _FEW_COMPONENTS = 24
-_ROWS_A_COMPONENT = 60
+_ROWS_A_COMPONENT = 60  # with more, a sketch saves more than storing a cheap K does
 _FIRST_COUNT = 12  # when a share of variance is asked for
 
 

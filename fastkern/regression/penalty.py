@@ -84,7 +84,7 @@ def walk(
     limits: tuple[float, float],
     rough: bool = False,
 ) -> Choice:
-    """Walk downhill from a guess. The steps are multiples of K's trace, so the end does not depend on the guess."""
+    """Walk downhill from a guess. The steps are multiples of K's trace, so the end seldom depends on the guess."""
     systems: dict[float, System] = {}
     unit = trace or 1.0
 
