@@ -93,8 +93,8 @@ def davidson_capacity(rows: int, block: int, held: float = 0.0) -> int:
 
 
 def room_beside_davidson(rows: int, block: int) -> float:
-    """For a stored K, leaving a capacity of three blocks."""
-    return 0.8 * budget() - rows * block * (6 + _DAVIDSON_BLOCKS)
+    """For a stored K, leaving a capacity of three blocks, and a batch for a sketch."""
+    return 0.8 * budget() - for_batch() - rows * block * (6 + _DAVIDSON_BLOCKS)
 
 
 def davidson_need(rows: int, block: int) -> float:

@@ -1,6 +1,7 @@
 """K as a matrix or an operator: the passes that every model is written in. Rows here have been checked already."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
@@ -14,7 +15,7 @@ from fastkern.engine.kd_order import kd_order, tile_boxes
 from fastkern.engine.profiles import INNER_PRODUCT, SMOOTH_SQUARED_DISTANCE, SQUARED_DISTANCE, Profile
 from fastkern.kernels import Cosine, Derivative, Kernel, KernelLike, Linear, Radial
 from fastkern.linalg.products import largest, matmul, transposed_matmul
-from fastkern.linalg.triangle import Panel, Triangle
+from fastkern.linalg.triangle import Panel, Triangle, triangle_size
 
 __all__ = ["Moments"]
 
@@ -246,7 +247,7 @@ class KernelOperator:
         n = len(rows)
         reading = CompiledBlocks(Profile(INNER_PRODUCT)).cost(np.empty((0, widest_computed)))
         saving = 1 - reading / _blocks(kernel).cost(rows)  # of the time for each stored entry
-        fitting = min(n, math.isqrt(int(2 * max(room, 0))))
+        fitting = bisect_right(range(1, min(n, math.isqrt(int(2 * max(room, 0)))) + 1), room, key=triangle_size)
         if fitting == n:
             has_cheap_factors = is_bilinear(kernel) and values_per_row(rows) < n / 2
             pays = saving > 0 and not has_cheap_factors
@@ -254,7 +255,7 @@ class KernelOperator:
             pays = partly and saving * (fitting / n) ** 2 > _LEAST_SAVING and not is_bilinear(kernel)
         self._stored_rows = fitting if pays else 0
         self.is_stored = self._stored_rows == n
-        self.size = self._stored_rows**2 // 2
+        self.size = triangle_size(self._stored_rows)
 
     @property
     def computes_entries(self) -> bool:

@@ -200,7 +200,7 @@ def test_bandwidth_conventions():
     assert fk.Gaussian.from_length_scale(3) == fk.Gaussian(18.0)
 
 
-@pytest.mark.parametrize(("room", "held"), [(0, 0), (5000, 0), (20_000, 20_000), (45_000, 45_000)])
+@pytest.mark.parametrize(("room", "held"), [(0, 0), (5000, 0), (41_700, 200 * 208), (90_000, 300 * 264 + 44 * 52)])
 def test_an_operator_gives_the_same_product_however_much_of_k_it_stores(rng, room, held):
     X, V, kernel = rng.normal(size=(300, 400)), rng.normal(size=(300, 5)), fk.Gaussian(800.0)
     multiply = operators.KernelOperator(kernel, X, room, partly=True)

@@ -11,6 +11,12 @@ from fastkern.engine import pool
 from fastkern.linalg.products import stored_products
 
 _WIDTH = 256
+_PADDING = 8  # rows a power of two apart would share cache sets
+
+
+def triangle_size(n: int) -> int:
+    """How many values a Triangle of n rows allocates, with its whole corners and its padding."""
+    return sum((n - start) * (min(_WIDTH, n - start) + _PADDING) for start in range(0, n, _WIDTH))
 
 
 class Panel(NamedTuple):
@@ -36,7 +42,7 @@ class Triangle:
         self.panels = []
         for start in range(0, n, _WIDTH):
             stop = min(start + _WIDTH, n)
-            padded = np.empty((n - start, stop - start + 8))  # rows a power of two apart would share cache sets
+            padded = np.empty((n - start, stop - start + _PADDING))
             self.panels.append(Panel(start, stop, padded[:, : stop - start]))
         self.size = sum(panel.values.size for panel in self.panels)
         pool.each(fill, self.panels, "matrix", memory.for_batch() // 4, self.size)
