@@ -1,7 +1,6 @@
 """K as a matrix or an operator: the passes that every model is written in. Rows here have been checked already."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
@@ -15,7 +14,7 @@ from fastkern.engine.kd_order import kd_order, tile_boxes
 from fastkern.engine.profiles import INNER_PRODUCT, SMOOTH_SQUARED_DISTANCE, SQUARED_DISTANCE, Profile
 from fastkern.kernels import Cosine, Derivative, Kernel, KernelLike, Linear, Radial
 from fastkern.linalg.products import largest, matmul, transposed_matmul
-from fastkern.linalg.triangle import Panel, Triangle, triangle_size
+from fastkern.linalg.triangle import Panel, Triangle, rows_that_fit, triangle_size
 
 __all__ = ["Moments"]
 
@@ -247,7 +246,7 @@ class KernelOperator:
         n = len(rows)
         reading = CompiledBlocks(Profile(INNER_PRODUCT)).cost(np.empty((0, widest_computed)))
         saving = 1 - reading / _blocks(kernel).cost(rows)  # of the time for each stored entry
-        fitting = bisect_right(range(1, min(n, math.isqrt(int(2 * max(room, 0)))) + 1), room, key=triangle_size)
+        fitting = rows_that_fit(n, room)
         if fitting == n:
             has_cheap_factors = is_bilinear(kernel) and values_per_row(rows) < n / 2
             pays = saving > 0 and not has_cheap_factors

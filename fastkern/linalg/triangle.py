@@ -1,5 +1,7 @@
 """A symmetric matrix in half the memory: its lower triangle, as panels of columns."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +19,12 @@ _PADDING = 8  # rows a power of two apart would share cache sets
 def triangle_size(n: int) -> int:
     """How many values a Triangle of n rows allocates, with its whole corners and its padding."""
     return sum((n - start) * (min(_WIDTH, n - start) + _PADDING) for start in range(0, n, _WIDTH))
+
+
+def rows_that_fit(n: int, room: float) -> int:
+    """How many of n rows have a Triangle of at most `room` values."""
+    most = min(n, math.isqrt(int(2 * max(room, 0))))  # a bare triangle's, which keeps the search short on many rows
+    return bisect_right(range(1, most + 1), room, key=triangle_size)
 
 
 class Panel(NamedTuple):
